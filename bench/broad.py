@@ -37,6 +37,7 @@ def _chart(ratios: dict[str, float], path: str) -> None:
     axes.barh(labels, [ratios[label] - 1 for label in labels], left=1, color=colours)
     axes.axvline(1, color="black", linewidth=1)
     axes.set(xscale="log", xlabel="Fastest peer's time over jaxlogreg's", ymargin=0.01)
+    axes.xaxis.set_major_formatter("{x:g}x")
     axes.tick_params(axis="y", labelsize=8)
     axes.figure.savefig(path)
 

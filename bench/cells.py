@@ -95,6 +95,8 @@ class Cell(NamedTuple):
             y = self.data.labels(rng, X)
         else:
             X, y = getattr(datasets, self.data)()[:2]
+            if self.penalty != "L2" and not sparse.issparse(X):
+                X = datasets.standardized(X)  # on raw scales, only the largest column or two would enter
         decay = np.geomspace(1, 1e-2, PATH_LENGTH) if self.verb != "fit" else np.array([0.03])
         l1 = 0 if self.penalty == "L2" else largest_l1(X, y) * decay
         l2 = {"L2": decay**2, "L1": 0, "elastic net": l1 / 2}[self.penalty]

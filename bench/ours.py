@@ -65,19 +65,19 @@ def jit(problem: Problem) -> Timed:
 def estimator(problem: Problem) -> Timed:
     from sklearn.model_selection import PredefinedSplit
 
-    from jaxlogreg.sklearn import LogisticRegression, LogisticRegressionCV
+    from jaxlogreg import sklearn as estimators
 
     strengths, share = problem.elastic_net()
     Cs = 1 / (strengths * len(problem.y))
 
     def call() -> Callable[[], Answer]:
         if problem.folds is None:
-            model = LogisticRegression(C=Cs.item(), l1_ratio=share).fit(problem.X, problem.y)
+            model = estimators.LogisticRegression(C=Cs.item(), l1_ratio=share).fit(problem.X, problem.y)
             return lambda: Answer(model.coef_.T, model.intercept_)
         folds = PredefinedSplit(problem.folds)
-        model = LogisticRegressionCV(Cs=Cs, l1_ratios=[share], cv=folds, scoring="neg_log_loss").fit(
-            problem.X, problem.y
-        )
+        model = estimators.LogisticRegressionCV(
+            Cs=Cs, l1_ratios=[share], cv=folds, scoring="neg_log_loss"
+        ).fit(problem.X, problem.y)
         chosen = np.argmin(abs(Cs - np.ravel(model.C_)[0]))
         return lambda: Answer(model.coef_.T, model.intercept_, strengths=slice(chosen, chosen + 1))
 

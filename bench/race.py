@@ -160,7 +160,7 @@ def plausible_peers(problem: Problem, float32: bool) -> list[Entry]:
     """Peers that suit the shape and penalty, likeliest winner first; ``float32`` is for loose tolerances."""
     n, d = problem.X.shape
     binary, dense = problem.classes == 2, not sparse.issparse(problem.X)
-    narrow = d * (problem.classes - 1) <= min(n, 1000)
+    narrow = d * (problem.classes - 1) <= min(n / 2, 500)
     threads = CORES if problem.X.size > 500_000 else 1
 
     def rungs(peer: Callable[..., Timed], loose: list[float], tight: list[float], **settings: Any) -> Entry:
