@@ -47,7 +47,8 @@ class Problem:
         n = len(self.y)
         if self.replicates:
             rng = np.random.default_rng(BOOTSTRAP_SEED)
-            return rng.multinomial(n, np.full(n, 1 / n), size=self.replicates).astype(float)
+            drawn = rng.integers(n, size=(self.replicates, n))
+            return np.array([np.bincount(rows, minlength=n) for rows in drawn], float)
         rests = [] if self.folds is None else [self.folds != fold for fold in np.unique(self.folds)]
         return np.array([np.ones(n), *rests])
 

@@ -1,0 +1,62 @@
+"""Array helpers that serve NumPy and JAX alike, and the settings under which the library computes."""
+
+import contextlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# A NumPy array in a host call, a JAX array or tracer in a JAX call.
+Array: TypeAlias = Any
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*arrays: Any) -> ModuleType:
+    """`jax.numpy` if any argument is a JAX array, else NumPy."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def widest_float() -> np.dtype:
+    """float64 wherever JAX allows it, which includes every host call."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+@contextlib.contextmanager
+def numerics(host: bool) -> Iterator[None]:
+    """Scope the JAX settings that the answers depend on. Results of a host call must leave as NumPy."""
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        if host:
+            # A host call inside someone's `jit` computes at once, so float64 never enters their trace.
+            with jax.core.eval_context(), jax.enable_x64(True):
+                yield
+        else:
+            yield
+
+
+def bucket(size: int, per_octave: int = 4, least: int = 1) -> int:
+    """Round up to one of a few sizes, each a multiple of `least`, so that near shapes share a program."""
+    unit = max(least, (1 << (max(size, 1).bit_length() - 1)) // per_octave)
+    return max(-(-size // unit), 1) * unit
+
+
+def pad_to(array: Array, size: int, axis: int = -1, fill: float = 0) -> Array:
+    if array.shape[axis] == size:
+        return array
+    xp, shape = namespace(array), list(array.shape)
+    shape[axis] = size - shape[axis]
+    return xp.concatenate([array, xp.full(shape, fill, array.dtype)], axis)
+
+
+def pick(rows: Array, index: Array) -> Array:
+    """`rows[index]`, except that a single row is shared by everyone and stays single."""
+    return rows if len(rows) == 1 else rows[index]

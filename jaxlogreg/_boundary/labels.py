@@ -1,0 +1,162 @@
+"""The caller's labels, and the codes that stand for them: a class's number, or a proportion."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogreg._arrays import Array, is_traced
+from jaxlogreg._boundary.checks import as_array, per_row, require
+
+# Labels look like a continuous target when there are more classes than this, with under two rows each.
+_SUSPICIOUS_CLASSES = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """The classes in order. The dtype is kept beside them, since `(False, True) == (0, 1)`."""
+
+    values: tuple
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, classes: np.ndarray) -> "Labels":
+        return cls(tuple(classes.tolist()), classes.dtype)
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.array(self.values, self.dtype)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "biuf"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def encode(self, y: Array) -> Array:
+        """Codes, as floats, for an array from `label_array`. A traced label outside the classes gives NaN."""
+        if is_traced(y):
+            return self._encode_traced(y)
+        classes = self.array
+        if self.is_numeric == (y.dtype.kind in "biuf"):
+            if len(self) == 2:
+                codes = y == classes[1]
+                known = codes | (y == classes[0])
+            else:
+                order = np.argsort(classes)
+                codes = order[np.searchsorted(classes[order], y).clip(max=len(self) - 1)]
+                known = classes[codes] == y
+            if known.all():
+                return codes.astype(np.float64)
+        else:
+            known = np.zeros(y.shape, bool)
+        if len(self) == 2 and _are_proportions(y):
+            return y.astype(np.float64)
+        shown = ", ".join(map(repr, self.values[:10])) + (", ..." if len(self) > 10 else "")
+        require("y", y, known, f"it must be one of the classes ({shown})")
+        return np.zeros(y.shape)
+
+    def _encode_traced(self, y: Array) -> Array:
+        if not self.is_numeric:
+            raise ValueError("y is traced, so classes must be numbers. Encode the labels as 0 to K - 1.")
+        if self.values == (0, 1):
+            signed = (abs(y * 1.0) == 1).all(-1, keepdims=True)
+            return jnp.where(signed, jnp.maximum(y * 1.0, 0), y)
+        matches = y[..., None] == self.array
+        return jnp.where(matches.any(-1), matches.argmax(-1), jnp.nan)
+
+    def decode(self, codes: Array) -> Array:
+        if isinstance(codes, np.ndarray) or not (self.is_numeric or is_traced(codes)):
+            return self.array[np.asarray(codes)]
+        if not self.is_numeric:
+            raise ValueError("These labels are not numbers, so they cannot be traced. Use predict_proba.")
+        return jnp.asarray(self.array)[codes]
+
+
+def label_array(y: Any, n: int) -> Array:
+    """`y` as an array `(*batch, n)` of numbers or of text, with nothing missing."""
+    if y is None:
+        raise ValueError("y is missing: pass one label for each row of X.")
+    return _plain("y", per_row("y", _objects_kept("y", y), n))
+
+
+def read_labels(y: Any, n: int, classes: Any) -> tuple[Array, Labels]:
+    """The codes of `y`, and its classes: `classes` if given, else those that occur."""
+    array = label_array(y, n)
+    if classes is not None:
+        labels = _given_classes(classes)
+    elif is_traced(array) or _are_proportions(array):
+        labels = Labels.of(np.arange(2))
+    else:
+        labels = _occurring_classes(array, getattr(getattr(y, "dtype", None), "categories", None))
+    return labels.encode(array), labels
+
+
+def _objects_kept(name: str, values: Any) -> Array:
+    array = as_array(name, values)
+    # NumPy would turn a NaN or a number in a list of strings into text.
+    return np.array(values, object) if array.dtype.kind == "U" and isinstance(values, list | tuple) else array
+
+
+def _plain(name: str, array: Array) -> Array:
+    if is_traced(array):
+        return array
+    if array.dtype.kind in "OT":
+        array = array.astype(object, copy=False)
+        types = set(map(type, array.flat))
+        if not all(issubclass(kind, str) for kind in types):
+            family = str if any(issubclass(kind, str) for kind in types) else (numbers.Real, np.bool_)
+            alike = np.vectorize(lambda label: isinstance(label, family), otypes=[bool])(array)
+            require(name, array, alike, "labels must be all text or all numbers, with none missing")
+            array = np.array(array.tolist())
+    if array.dtype.kind == "f":
+        require(name, array, np.isfinite(array), "drop the rows whose label is missing")
+    elif array.dtype.kind not in "biuOUS":
+        raise ValueError(f"{name} has dtype {array.dtype}; labels must be text, numbers or booleans.")
+    return array
+
+
+def _are_proportions(y: np.ndarray) -> bool:
+    return y.dtype.kind == "f" and bool(((y > 0) & (y < 1)).any() and y.min() >= 0 and y.max() <= 1)
+
+
+def _given_classes(classes: Any) -> Labels:
+    if is_traced(classes):
+        raise ValueError("classes is traced; it fixes shapes, so pass it as a list or a NumPy array.")
+    array = _plain("classes", _objects_kept("classes", classes))
+    if array.ndim != 1 or len(array) < 2 or len(set(array.tolist())) < len(array):
+        raise ValueError(f"classes is {classes!r}; it must list at least two labels, each once.")
+    return Labels.of(array)
+
+
+def _occurring_classes(y: np.ndarray, categories: Any) -> Labels:
+    classes = np.array(sorted(set(y.flat)), object) if y.dtype == object else np.unique(y)
+    if hasattr(categories, "to_list"):
+        rank = {label: position for position, label in enumerate(categories.to_list())}
+        classes = classes[np.argsort([rank[label] for label in classes.tolist()])]
+    elif y.dtype.kind == "f":
+        rule = "y must hold labels, or proportions between 0 and 1, not a continuous target"
+        require("y", y, y == y.round(), rule)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes.item(0)!r}; a fit needs rows of at least two.")
+    if len(classes) > max(_SUSPICIOUS_CLASSES, y.shape[-1] / 2):
+        raise ValueError(
+            f"y has {len(classes):,} different values in {y.shape[-1]:,} rows, like a continuous target. "
+            "Group them into classes, or list them in classes= if they are classes."
+        )
+    return Labels.of(classes)
+
+
+def read_groups(groups: Any, n: int) -> np.ndarray:
+    """Each row's group, as a number from 0 up."""
+    array = per_row("groups", _objects_kept("groups", groups), n)
+    if array.ndim != 1:
+        raise ValueError(f"groups has shape {array.shape}; give one label for each row.")
+    if array.dtype.kind in "mM":
+        require("groups", array, ~np.isnat(array), "each row needs a group")
+    else:
+        array = _plain("groups", array)
+    return np.unique(array, return_inverse=True)[1]

@@ -1,0 +1,149 @@
+"""The data and the model keywords of one call, checked and encoded: one value that every verb starts from."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.dtypes import canonicalize_dtype
+from jaxtyping import Float
+
+from jaxlogreg._arrays import Array, is_traced, namespace
+from jaxlogreg._boundary.checks import as_flag, as_floats
+from jaxlogreg._boundary.features import as_jax_matrix, is_jax_matrix, read_features
+from jaxlogreg._boundary.labels import Labels, read_labels
+from jaxlogreg._boundary.schema import Schema, read_offset, read_weight
+from jaxlogreg._design.matrix import Matrix
+from jaxlogreg._model.likelihood import RowLoss, likelihood_for
+from jaxlogreg._model.model import Model, Penalty
+
+
+class ModelKeywords(TypedDict, total=False):
+    """The model keywords but for the strengths, which each verb reads in its own way."""
+
+    sample_weight: Any
+    class_weight: str | Mapping[Any, float] | None
+    offset: Any
+    penalty_weight: Any
+    fit_intercept: bool
+    standardize: bool
+    classes: Any
+    row_loss: RowLoss | None
+    penalty: Penalty | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """Arrays are NumPy wherever they are concrete, except that X is a JAX matrix in a JAX call."""
+
+    X: Matrix
+    y: Float[Array, "*#lanes n"]
+    # Frequencies as the caller gave them, with no class weights.
+    weight: Float[Array, "*#lanes n"]
+    offset: Float[Array, "C n"] | None
+    penalty_weight: Float[Array, " d"]
+    # None, "balanced", or one weight for each class.
+    class_weight: Any
+    standardize: bool
+    model: Model
+    schema: Schema
+    host: bool
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64) if self.host else self.X.dtype
+
+    @property
+    def lane_shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(self.y.shape[:-1], self.weight.shape[:-1])
+
+    def replace(self, **changes: Any) -> "Problem":
+        return dataclasses.replace(self, **changes)
+
+
+def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) -> Problem:
+    """Read the model keywords in `keywords`. `others` are further arguments, which may make this a JAX
+    call."""
+    get = keywords.get
+    numbers = [get("sample_weight"), get("offset"), get("penalty_weight"), others]
+    class_weight = get("class_weight")
+    by_class = list(class_weight.values()) if isinstance(class_weight, Mapping) else None
+    host = not is_jax_matrix(X) and not is_traced(X, y, numbers, by_class)
+    X, columns = read_features(X)
+    n, d = X.shape
+    if n == 0:
+        raise ValueError("X has no rows; a fit needs at least one of each class.")
+    codes, labels = read_labels(y, n, get("classes"))
+    likelihood = likelihood_for(len(labels), read_function("row_loss", get("row_loss")))
+    weight, offset = read_weight(get("sample_weight"), n), read_offset(get("offset"), n, likelihood)
+    if weight is not None:
+        broadcast_shapes({"y's leading axes": codes.shape[:-1], "sample_weight's": weight.shape[:-1]})
+    fit_intercept = as_flag("fit_intercept", get("fit_intercept", True))
+    return Problem(
+        X if host else as_jax_matrix(X, jax_dtype(X, numbers)),
+        codes,
+        np.ones(n) if weight is None else weight,
+        offset,
+        read_penalty_weight(get("penalty_weight"), d),
+        _read_class_weight(class_weight, labels),
+        as_flag("standardize", get("standardize", False)),
+        Model(likelihood, read_function("penalty", get("penalty")), fit_intercept),
+        Schema(labels, columns, offset is not None),
+        host,
+    )
+
+
+def jax_dtype(X: Matrix, others: Any) -> np.dtype:
+    """JAX's promotion of X and the other JAX arrays, as a float of at least 32 bits."""
+    arrays = [leaf for leaf in jax.tree.leaves(others) if isinstance(leaf, jax.Array)]
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.promote_types(jnp.result_type(canonicalize_dtype(X.dtype), float, *arrays), np.float32)
+
+
+def broadcast_shapes(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        found = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
+        raise ValueError(
+            f"These shapes do not broadcast: {found}. For every combination, give each its own axis, "
+            "as in l1=a[:, None], l2=b."
+        ) from None
+
+
+def read_function(name: str, function: Any) -> Any:
+    if function is not None and not callable(function):
+        remedy = (
+            "For a lasso or ridge penalty, pass l1= or l2=." if name == "penalty" else "Pass one, or None."
+        )
+        raise ValueError(f"{name} is {function!r}, but it must be a JAX function. {remedy}")
+    return function
+
+
+def read_penalty_weight(weight: Any, d: int) -> Array:
+    if weight is None:
+        return np.ones(d)
+    weight = as_floats("penalty_weight", weight, non_negative=True)
+    if weight.shape not in ((), (d,)):
+        raise ValueError(
+            f"penalty_weight has shape {weight.shape}; it needs ({d},), one for each coefficient."
+        )
+    return namespace(weight).broadcast_to(weight, (d,))
+
+
+def _read_class_weight(class_weight: Any, labels: Labels) -> Any:
+    if class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced"):
+        return class_weight
+    if isinstance(class_weight, str) or not hasattr(class_weight, "items"):
+        raise ValueError(
+            f'class_weight is {class_weight!r}; pass "balanced" or a mapping from label to weight.'
+        )
+    weights = {
+        label: as_floats(f"class_weight[{label!r}]", weight, non_negative=True)
+        for label, weight in class_weight.items()
+    }
+    for label in weights.keys() - set(labels.values):
+        raise ValueError(f"class_weight has the label {label!r}; use only the classes {labels.values}.")
+    return namespace(*weights.values()).asarray([weights.get(label, 1.0) for label in labels.values])

@@ -1,0 +1,51 @@
+"""What a model remembers of the caller's data, in order to read more of it."""
+
+import dataclasses
+from typing import Any
+
+from jaxlogreg._arrays import Array, namespace
+from jaxlogreg._boundary.checks import as_floats, per_row, require
+from jaxlogreg._boundary.labels import Labels
+from jaxlogreg._model.likelihood import Likelihood, likelihood_for
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """Hashable, since it is the static part of a result's pytree."""
+
+    labels: Labels
+    # The names and encodings of a data frame's columns.
+    columns: Any = None
+    has_offset: bool = False
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return likelihood_for(len(self.labels))
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        return None if self.columns is None else self.columns.feature_names
+
+
+def read_offset(offset: Any, n: int, likelihood: Likelihood) -> Array | None:
+    """The offset as `(C, n)`."""
+    if offset is None:
+        return None
+    offset, shape = as_floats("offset", offset), (n, *likelihood.class_shape)
+    if offset.ndim and not likelihood.class_shape:
+        offset = per_row("offset", offset, n)
+    if offset.shape not in ((), shape):
+        raise ValueError(f"offset has shape {offset.shape}; it needs {shape}, one value for each logit.")
+    return likelihood.from_caller(namespace(offset).broadcast_to(offset, shape))
+
+
+def read_weight(weight: Any, n: int) -> Array | None:
+    """Sample weights as `(*batch, n)`."""
+    if weight is None:
+        return None
+    weight = as_floats("sample_weight", weight, non_negative=True)
+    weight = per_row("sample_weight", weight, n) if weight.ndim else namespace(weight).full(n, weight)
+    require(
+        "the sum of sample_weight", weight.sum(-1), weight.sum(-1) > 0, "some row needs a positive weight"
+    )
+    return weight

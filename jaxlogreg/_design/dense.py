@@ -1,0 +1,87 @@
+"""A dense block of the working copy."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jaxlogreg._arrays import Array, bucket, namespace, pad_to
+from jaxlogreg._design.basis import Basis
+from jaxlogreg._design.matrix import row_slices, shifted
+
+_BLOCK_ENTRIES = 1 << 19
+_ALIGNMENT = 64
+
+
+class Dense(NamedTuple):
+    matrix: Float[Array, "n p"]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.dtype
+
+    def apply(self, theta: Float[jax.Array, "*batch p"]) -> Float[jax.Array, "*batch n"]:
+        flat = theta.reshape(-1, theta.shape[-1]).astype(self.dtype)
+        return (flat @ self.matrix.T).reshape(*theta.shape[:-1], -1)
+
+    def transpose(self, rows: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p"]:
+        flat = rows.reshape(-1, rows.shape[-1]).astype(self.dtype)
+        return (flat @ self.matrix).reshape(*rows.shape[:-1], -1)
+
+    def squared(self) -> "Dense":
+        return Dense(self.matrix**2)
+
+    def gram(self, weight: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p p"]:
+        X, (n, p) = self.matrix, self.matrix.shape
+        flat = weight.reshape(-1, n).astype(self.dtype)
+        if len(flat) == 1:
+            grams = (flat * X.T) @ X
+        elif len(flat) >= p / 2 and n * p * p <= 8 * _BLOCK_ENTRIES:
+            # Many small Grams run faster as one product with each row's outer product.
+            grams = flat @ (X[:, :, None] * X[:, None, :]).reshape(n, -1)
+        else:
+            grams = jax.lax.map(lambda row: (row * X.T) @ X, flat)
+        return grams.reshape(*weight.shape[:-1], p, p)
+
+
+def block_shape(n: int, p: int) -> tuple[int, int]:
+    """The number of blocks and the rows in each, both from a short list of sizes."""
+    most = min(max(_BLOCK_ENTRIES // p, 512), 8192)
+    blocks = math.ceil(n / most)
+    return bucket(blocks, 2), bucket(math.ceil(n / blocks), 4 if blocks == 1 else 2, 64)
+
+
+def dense_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.dtype) -> Dense:
+    """X in the basis, after a column for the intercept, padded with zeros to `(blocks, rows, p)`."""
+    (n, d), rows, p = X.shape, shape[0] * shape[1], shape[2]
+    if namespace(X) is not np:
+        columns = [jnp.full((n, 1), basis.ones, dtype), shifted(X, basis.centre, basis.scale).astype(dtype)]
+        return Dense(pad_to(pad_to(jnp.concatenate(columns, 1), p), rows, 0).reshape(shape))
+    out = _aligned_zeros(rows * p, dtype).reshape(rows, p)
+
+    def fill(part: slice) -> None:
+        out[:n][part, 0] = basis.ones
+        with np.errstate(over="ignore"):
+            if basis.scale is None:
+                np.subtract(X[part], basis.centre, out=out[:n][part, 1 : d + 1], casting="unsafe")
+            else:
+                np.divide(X[part] - basis.centre, basis.scale, out=out[:n][part, 1 : d + 1], casting="unsafe")
+
+    parts = list(row_slices(X, 2 * _BLOCK_ENTRIES))
+    if len(parts) == 1:
+        fill(parts[0])
+    else:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(fill, parts))
+    return Dense(out.reshape(shape))
+
+
+def _aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
+    """JAX on a CPU takes over an aligned buffer without copying it."""
+    buffer = np.zeros(size + _ALIGNMENT, dtype)
+    start = -buffer.ctypes.data % _ALIGNMENT // buffer.itemsize
+    return buffer[start : start + size]

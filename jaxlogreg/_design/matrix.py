@@ -1,0 +1,138 @@
+"""The caller's X, in any of its four forms: NumPy, SciPy CSR, JAX or `BCOO`."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax.experimental.sparse import BCOO, BCSR
+
+from jaxlogreg._arrays import Array, namespace
+
+Matrix: TypeAlias = Any
+
+_CACHED_ENTRIES = 1 << 17
+_TYPICAL_ROWS = 9
+
+
+def is_sparse(X: Matrix) -> bool:
+    return isinstance(X, BCOO) or scipy.sparse.issparse(X)
+
+
+def values(X: Matrix) -> Array:
+    """The stored numbers: all of a dense X, the entries of a sparse one."""
+    return X.data if is_sparse(X) else X
+
+
+def with_values(X: Matrix, data: Array) -> Matrix:
+    if isinstance(X, BCOO):
+        return BCOO((data, X.indices), shape=X.shape)
+    return type(X)((data, X.indices, X.indptr), shape=X.shape) if is_sparse(X) else data
+
+
+def entry_columns(X: Matrix) -> Array:
+    """The column of each entry of a sparse X."""
+    return X.indices[:, 1] if isinstance(X, BCOO) else X.indices
+
+
+def row_slices(X: Matrix, entries: int = _CACHED_ENTRIES) -> Iterator[slice]:
+    """Runs of rows small enough that NumPy's temporaries stay in the cache. Other forms come whole."""
+    step = max(entries // max(X.shape[1], 1), 16) if isinstance(X, np.ndarray) else max(X.shape[0], 1)
+    return (slice(start, start + step) for start in range(0, max(X.shape[0], 1), step))
+
+
+def typical_row(X: Matrix, weight: Array) -> Array:
+    """A value in the thick of each column. Subtracting it keeps the digits of a timestamp.
+
+    The median of a few rows is exact for constants and indicators, and ignores outliers. A sparse
+    column is shifted only if it is full; any other is not far from zero for its spread.
+    """
+    xp, (n, d) = namespace(values(X), weight), X.shape
+    if is_sparse(X):
+        columns = entry_columns(X)
+        if xp is not np:
+            full = jnp.zeros(d, int).at[columns].add(1, mode="drop") == n
+            return jnp.where(full, jnp.zeros(d, X.dtype).at[columns].max(X.data, mode="drop"), 0)
+        first = X[[int(weight.argmax())]].toarray()[0]
+        candidates = np.diff(X.indptr).min() > 0
+        return np.where(np.bincount(columns, minlength=d) == n, first, 0.0) if candidates else np.zeros(d)
+    total = xp.cumsum(weight)
+    rows = xp.searchsorted(total, total[-1] * (np.arange(_TYPICAL_ROWS) + 0.5) / _TYPICAL_ROWS)
+    return xp.sort(X[rows], axis=0)[_TYPICAL_ROWS // 2].astype(weight.dtype)
+
+
+def shifted(X: Matrix, centre: Array, scale: Array | None = None) -> Matrix:
+    """`(X - centre) / scale`, where a sparse X has a centre only in full columns."""
+    if not is_sparse(X):
+        return X - centre if scale is None else (X - centre) / scale
+    if namespace(X.data) is np and scale is None and not centre.any():
+        return X
+    columns = entry_columns(X)
+    data = X.data - centre[columns]
+    return with_values(X, data if scale is None else data / scale[columns])
+
+
+def column_reach(X: Matrix, centre: Array) -> Array:
+    """The largest distance of each column from its centre, or 1 for a constant."""
+    xp = namespace(values(X), centre)
+    if isinstance(X, BCOO):
+        reach = jnp.zeros_like(centre).at[entry_columns(X)].max(abs(shifted(X, centre).data), mode="drop")
+    elif is_sparse(X):
+        reach = np.zeros_like(centre)
+        np.maximum.at(reach, X.indices, abs(shifted(X, centre).data))
+    else:
+        reach = xp.maximum(X.max(0) - centre, centre - X.min(0))
+    return xp.where(reach > 0, reach, 1)
+
+
+def column_moments(X: Matrix, weight: Array) -> tuple[Array, Array]:
+    """Each column's weighted mean and standard deviation, for each row of `weight` `(lanes, n)`.
+
+    A column that is constant to rounding has a standard deviation of exactly 0.
+    """
+    xp = namespace(values(X), weight)
+    centre = typical_row(X, weight.sum(0))
+    weight = weight / weight.sum(-1, keepdims=True)
+    mean = square = xp.zeros((len(weight), X.shape[1]), weight.dtype)
+    for rows in row_slices(X):
+        part = shifted(X if is_sparse(X) else X[rows], centre)
+        mean = mean + weight[:, rows] @ part
+        square = square + weight[:, rows] @ with_values(part, values(part) ** 2)
+    varies = square - mean**2 > 64 * xp.finfo(weight.dtype).eps * square
+    return centre + mean, xp.where(varies, xp.sqrt(xp.where(varies, square - mean**2, 1)), 0)
+
+
+def product(X: Matrix, coef: Array) -> Array:
+    """`X @ coef` for `coef` of shape `(d, m)`. NumPy converts X to float64 a few rows at a time."""
+    if not isinstance(X, np.ndarray) or X.dtype == coef.dtype:
+        return X @ coef
+    return np.concatenate([X[rows] @ coef for rows in row_slices(X)])
+
+
+def transposed_product(X: Matrix, rows: Array) -> Array:
+    """`rows @ X` for `rows` of shape `(m, n)`."""
+    if not isinstance(X, np.ndarray) or X.dtype == rows.dtype:
+        return rows @ X
+    return sum(rows[:, part] @ X[part] for part in row_slices(X))
+
+
+def suits_float32(X: Matrix) -> bool:
+    """Whether a spread of rows shows only magnitudes whose squares float32 holds with room to spare."""
+    sizes = abs(X.data if is_sparse(X) else X[:: max(len(X) // 256, 1)])
+    if is_sparse(X):
+        return bool(sizes.max(initial=0) < 1e9 and sizes.min(initial=1, where=sizes > 0) > 1e-9)
+    largest = sizes.max(0)
+    return bool(((largest < 1e9) & ((largest > 1e-6) | (largest == 0))).all())
+
+
+def on_host(X: Any) -> Any:
+    """A concrete JAX matrix as a NumPy or SciPy one. Anything else stays as it is."""
+    X = X.to_bcoo() if isinstance(X, BCSR) else X
+    if isinstance(X, BCOO):
+        X = X.update_layout(n_batch=0, n_dense=0) if X.n_batch or X.n_dense else X
+        indices = np.asarray(X.indices)
+        inside = (indices < X.shape).all(1)
+        return scipy.sparse.csr_array((np.asarray(X.data, np.float64)[inside], indices[inside].T), X.shape)
+    return np.asarray(X) if isinstance(X, jax.Array) else X

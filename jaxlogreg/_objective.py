@@ -1,0 +1,152 @@
+"""The one place where likelihood, penalties and X combine: value, gradient and curvature.
+
+`direct_loss` is the objective of one fit on the caller's X, for autodiff. `Objective` is the same sum for
+a batch of members over the working copy, with the per-row derivatives pushed through the design.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxlogreg._arrays import Array, bucket, namespace, pad_to, pick, widest_float
+from jaxlogreg._design import matrix
+from jaxlogreg._design.basis import Basis
+from jaxlogreg._design.rows import Blocks, Rows, working_copy
+from jaxlogreg._model.model import Model
+from jaxlogreg._model.penalty import lasso_penalty, ridge_penalty
+from jaxlogreg._task import Task
+
+Thetas = Float[jax.Array, "members C p"]
+
+
+def direct_loss(theta: Float[jax.Array, "C 1+d"], task: Task, member: Array = 0) -> Float[jax.Array, ""]:
+    """The whole objective of one member of a task, in the caller's coordinates."""
+    lane, coef = jnp.asarray(task.lane)[member], theta[:, 1:]
+    y, weight, l1_weight, l2_weight = (
+        lanes[0] if len(lanes) == 1 else jnp.asarray(lanes)[lane]
+        for lanes in (task.y, task.weight, task.l1_weight, task.l2_weight)
+    )
+    logits = (task.X @ coef.T).T + theta[:, :1] * task.model.fit_intercept
+    logits = logits if task.offset is None else logits + task.offset
+    return (
+        _weighted_sum(task.model.likelihood.losses(logits, y), weight)
+        + ridge_penalty(coef, jnp.asarray(task.l2)[member] * l2_weight)
+        + lasso_penalty(coef, jnp.asarray(task.l1)[member] * l1_weight)
+        + task.model.custom_penalty(theta)
+    )
+
+
+def _weighted_sum(losses: Array, weight: Array) -> Array:
+    # A caller's loss may be infinite on a row that has no weight.
+    return (weight * jnp.where((weight == 0) & ~jnp.isfinite(losses), 0, losses)).sum()
+
+
+def data_gradient(
+    task: Task, lane: Array, theta: Float[Array, "members C 1+d"]
+) -> Float[Array, "members C d"]:
+    """The gradient in the coefficients of all but the L1 and L2 penalties, straight from the caller's X."""
+    xp, (n, d), shape = namespace(task.weight, theta), task.X.shape, theta.shape[:2]
+    logits = theta[..., :1] + xp.zeros(n, theta.dtype) + (0 if task.offset is None else task.offset)
+    if xp is not np or theta[..., 1:].any():
+        logits += matrix.product(task.X, theta[..., 1:].reshape(-1, d).T).T.reshape(*shape, n)
+    y = xp.broadcast_to(pick(task.y, lane), (len(theta), n))
+    slopes, penalty = _slopes(task.model, *(pad_to(part, bucket(n)) for part in (logits, y)), theta)
+    slopes = xp.asarray(slopes)[..., :n] * pick(task.weight, lane)[:, None]
+    return matrix.transposed_product(task.X, slopes.reshape(-1, n)).reshape(*shape, d) + xp.asarray(penalty)
+
+
+@functools.partial(jax.jit, static_argnames="model")
+def _slopes(model: Model, logits: Array, y: Array, theta: Array) -> tuple[Array, Array]:
+    penalty = 0 if model.penalty is None else jax.vmap(jax.grad(model.custom_penalty))(theta)[..., 1:]
+    return jax.vmap(model.likelihood.slopes)(logits, y), penalty
+
+
+class Members(NamedTuple):
+    """What tells the members of a batch apart, in the solvers' coordinates."""
+
+    lane: Int[Array, " members"]
+    ridge: Float[Array, "members p"]
+    lasso: Float[Array, "members p"] | None
+
+
+def members_of(task: Task, basis: Basis, index: Array) -> Members:
+    lasso = basis.strengths(task.lasso(index), 1) if task.model.has_lasso else None
+    return Members(task.lane[index], basis.strengths(task.ridge(index), 2), lasso)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """The smooth part of the objective: everything but the L1 penalty."""
+
+    blocks: Blocks
+    # Only a caller's penalty needs the way back to their coordinates.
+    basis: Basis | None
+    model: Model = dataclasses.field(metadata={"static": True})
+
+    def on(self, blocks: Blocks) -> "Objective":
+        return dataclasses.replace(self, blocks=blocks)
+
+    def per_row(self, function: Callable, rows: Rows, lane: Array, theta: Thetas) -> Array:
+        """`function(logits, y, weight)` for each member, on one shared product with X."""
+        logits = rows.X.apply(theta).astype(rows.weight.dtype)
+        logits = logits if rows.offset is None else logits + rows.offset
+        lanes = [lanes[0] if len(lanes) == 1 else lanes[lane] for lanes in (rows.y, rows.weight)]
+        return jax.vmap(function, (0, *(0 if part.ndim == 2 else None for part in lanes)))(logits, *lanes)
+
+    def value_and_gradient(
+        self, members: Members, theta: Thetas
+    ) -> tuple[Float[jax.Array, " members"], Thetas]:
+        def data_loss(logits: Array, y: Array, weight: Array) -> Array:
+            return _weighted_sum(self.model.likelihood.losses(logits, y), weight)
+
+        def block(rows: Rows) -> tuple[Array, Array]:
+            value, slopes = self.per_row(jax.value_and_grad(data_loss), rows, members.lane, theta)
+            return value, rows.X.transpose(slopes)
+
+        def penalty(theta: Array, ridge: Array) -> Array:
+            return ridge_penalty(theta, ridge) + self.custom_penalty(theta)
+
+        data = self.blocks.sum(block)
+        penalties = jax.vmap(jax.value_and_grad(penalty))(theta.astype(widest_float()), members.ridge)
+        return data[0] + penalties[0], (data[1] + penalties[1]).astype(theta.dtype)
+
+    def custom_penalty(self, theta: Array) -> Array:
+        return 0 if self.basis is None else self.model.custom_penalty(self.basis.to_caller(theta))
+
+    def data_hessian(self, lane: Array, theta: Thetas) -> Float[jax.Array, "members C p C p"]:
+        upper = np.triu_indices(theta.shape[1])
+        position = np.zeros(theta.shape[1:2] * 2, int)
+        position[upper] = position.T[upper] = np.arange(len(upper[0]))
+
+        def weighted(logits: Array, y: Array, weight: Array) -> Array:
+            return weight * self.model.likelihood.curvatures(logits, y)[upper]
+
+        grams = self.blocks.sum(lambda rows: rows.X.gram(self.per_row(weighted, rows, lane, theta)))
+        return grams.astype(theta.dtype)[:, position].swapaxes(2, 3)
+
+    def spreads(self, rows: Rows, lane: Array, theta: Thetas) -> Float[jax.Array, "members C n"]:
+        """The weighted curvature of each row in each logit."""
+        return self.per_row(
+            lambda z, y, weight: weight * self.model.likelihood.spreads(z, y), rows, lane, theta
+        )
+
+
+def basis_for(task: Task, scaled: bool) -> Basis:
+    xp, fit_intercept = namespace(task.weight), task.model.fit_intercept
+    if fit_intercept:
+        centre = matrix.typical_row(task.X, pick(task.weight, task.lane[:1])[0])
+    else:
+        centre = xp.zeros(task.X.shape[1], task.weight.dtype)
+    return Basis(centre, matrix.column_reach(task.X, centre) if scaled else None, float(fit_intercept))
+
+
+def objective_of(task: Task, basis: Basis, dtype: np.dtype) -> Objective:
+    blocks = working_copy(Rows(task.X, task.y, task.weight, task.offset), basis, dtype)
+    return Objective(blocks, None if task.model.penalty is None else basis, task.model)

@@ -1,0 +1,187 @@
+"""A fitted model, or a batch of them."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxlogreg._arrays import Array, is_traced, namespace, numerics
+from jaxlogreg._boundary.checks import as_floats, require
+from jaxlogreg._boundary.labels import label_array
+from jaxlogreg._boundary.problem import broadcast_shapes
+from jaxlogreg._boundary.schema import Schema, read_weight
+from jaxlogreg._model.params import Params
+from jaxlogreg._results.prediction import logits_of, read_rows
+from jaxlogreg._results.scores import score
+from jaxlogreg._task import Status
+
+
+class History(NamedTuple):
+    """One row for the start and one after each step. In a batch or a JAX call, unused rows are NaN."""
+
+    objective: Float[Array, "*batch steps"]
+    grad_norm: Float[Array, "*batch steps"]
+    params: Params
+    passes: Float[Array, "*batch steps"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted model, as a pytree. In a batch, every array and prediction leads with the batch's axes.
+
+    Attributes
+    ----------
+    params : Params
+        On the caller's scale. With two classes, they are the log-odds of `classes[1]`.
+    objective : array of shape batch
+    l1, l2 : arrays of shape batch
+    penalty_weight : array of shape (*batch, d)
+    status : array of shape batch, of `Status` integers
+    steps : array of shape batch
+    history : History or None
+    """
+
+    params: Params
+    objective: Float[Array, "*batch"]
+    l1: Float[Array, "*batch"]
+    l2: Float[Array, "*batch"]
+    penalty_weight: Float[Array, "*batch d"]
+    status: Int[Array, "*batch"]
+    steps: Int[Array, "*batch"]
+    history: History | None
+    _schema: Schema = dataclasses.field(metadata={"static": True})
+
+    @property
+    def coef(self) -> Array:
+        """`(*batch, d)` for two classes, `(*batch, d, K)` for more."""
+        return self.params.coef
+
+    @property
+    def intercept(self) -> Array:
+        """`(*batch,)` for two classes, `(*batch, K)` for more."""
+        return self.params.intercept
+
+    @property
+    def converged(self) -> Bool[Array, "*batch"]:
+        """Whether the objective is within `tol` of its minimum."""
+        return self.status == Status.CONVERGED.value
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self._schema.labels.array
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """One name for each row of `coef`, if X was a data frame."""
+        return self._schema.feature_names
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The axes of the batch; `()` for a single fit."""
+        return np.shape(self.status)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A single fit has no length; only a batch, as from sweep, has.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Members of a batch, by any NumPy index on the batch's axes."""
+        if not self.shape:
+            raise IndexError("A single fit cannot be indexed; only a batch, as from sweep, can.")
+        members: Array = np.arange(np.prod(self.shape)).reshape(self.shape)
+        # NumPy checks the bounds, which JAX would clamp.
+        members = jax.numpy.asarray(members)[index] if is_traced(index) else members[index]
+
+        def chosen(leaf: Array) -> Array:
+            flat = (
+                namespace(leaf, members)
+                .asarray(leaf)
+                .reshape(np.prod(self.shape), *leaf.shape[len(self.shape) :])
+            )
+            return flat.take(members, 0)
+
+        return jax.tree.map(chosen, self)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Array:
+        """The logits: `(n,)` for two classes, `(n, K)` for more."""
+        rows = read_rows(self._schema, self.penalty_weight.shape[-1], X, offset)
+        return logits_of(self._schema.likelihood, self.params, *rows)
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "*batch n K"]:
+        """The logarithm of each class's probability, finite at any logit."""
+        return self._schema.likelihood.proba(self.decision_function(X, offset=offset), log=True)
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "*batch n K"]:
+        """Each class's probability, in the order of `classes`."""
+        return self._schema.likelihood.proba(self.decision_function(X, offset=offset))
+
+    def predict(self, X: Any, threshold: Any = None, *, offset: Any = None) -> Array:
+        """The caller's labels: the most probable, or `classes[1]` where its probability is at least
+        `threshold`."""
+        schema = self._schema
+        if threshold is None:
+            return schema.labels.decode(
+                schema.likelihood.most_probable(self.decision_function(X, offset=offset))
+            )
+        if len(schema.labels) > 2:
+            raise ValueError(
+                f"threshold needs two classes, and this model has {len(schema.labels)}. Leave it out."
+            )
+        threshold = as_floats("threshold", threshold)
+        require(
+            "threshold", threshold, (threshold >= 0) & (threshold <= _ABOVE_ONE), "it must be a probability"
+        )
+        broadcast_shapes({"threshold": threshold.shape, "the batch": self.shape})
+        with numerics(host=False):
+            positive = self.predict_proba(X, offset=offset)[..., 1] >= threshold[..., None]
+        return schema.labels.decode(positive.astype("int32"))
+
+    def score(
+        self, X: Any, y: Any, scoring: Any = "log_loss", sample_weight: Any = None, *, offset: Any = None
+    ) -> Float[Array, "*batch"]:
+        """The weighted `"log_loss"`, `"brier"`, `"accuracy"` or `"auc"`, or `scoring(y, proba, weight)`.
+
+        A function gets `y` as the numbers of the columns of `proba`, or as proportions.
+        """
+        schema, logits = self._schema, self.decision_function(X, offset=offset)
+        n = logits.shape[len(self.shape)]
+        if n == 0:
+            raise ValueError("X has no rows, so there is nothing to score.")
+        codes, weight = schema.labels.encode(label_array(y, n)), read_weight(sample_weight, n)
+        weight = np.ones(n) if weight is None else weight
+        broadcast_shapes(
+            {
+                "the batch": self.shape,
+                "y's leading axes": codes.shape[:-1],
+                "sample_weight's": weight.shape[:-1],
+            }
+        )
+        xp = namespace(logits, codes, weight)
+        with numerics(host=False):
+            logits = xp.asarray(logits)
+            return score(
+                scoring,
+                schema.likelihood,
+                logits,
+                *(xp.asarray(part, logits.dtype) for part in (codes, weight)),
+            )
+
+
+# The threshold at which no row is positive, even one whose probability rounds to 1.
+_ABOVE_ONE = np.nextafter(1, 2)
+
+
+def join_fits(fits: list[Fit], axis: int) -> Fit:
+    """Batches as one, along an axis of the batch counted from its first."""
+    return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis), *fits)

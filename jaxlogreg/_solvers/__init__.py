@@ -1,0 +1,1 @@
+"""Minimizing the objective, with no knowledge of labels, data frames or warnings."""

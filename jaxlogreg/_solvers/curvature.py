@@ -1,0 +1,112 @@
+"""Three models of one member's curvature, and the step that each proposes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from jaxlogreg._arrays import Array
+from jaxlogreg._model.penalty import least_subgradient
+from jaxlogreg._solvers.active_set import proximal_step
+from jaxlogreg._solvers.cholesky import Factor, least_curvature
+
+
+class Point(NamedTuple):
+    """One member, where a step is wanted."""
+
+    theta: Float[jax.Array, "C p"]
+    gradient: Float[jax.Array, "C p"]
+    ridge: Float[jax.Array, " p"]
+    lasso: Float[jax.Array, " p"] | None
+    # The columns whose coefficients sum to 0 over the classes.
+    gauge: Float[jax.Array, " p"] | None
+    # `corrected(vector, base, rescale)` solves with `base` and the quasi-Newton pairs.
+    corrected: Callable[[Array, Callable[[Array], Array], bool], Array]
+
+
+class Proposal(NamedTuple):
+    direction: Float[jax.Array, "C p"]
+    # The fall in the objective that the model predicts, and a bound on the true gap (inf if there is none).
+    decrement: Array
+    bound: Array = jnp.inf
+    singular: Array = False
+    # Whether `direction` leads to the model's minimum.
+    complete: Array = True
+
+
+def centred(theta: Array, gauge: Array | None) -> Array:
+    return theta if gauge is None else theta - gauge * theta.mean(-2, keepdims=True)
+
+
+class Factored(NamedTuple):
+    """The whole Hessian, for a smooth objective."""
+
+    factor: Factor
+
+    def propose(self, point: Point) -> Proposal:
+        singular = []
+
+        def solve(vector: Array) -> Array:
+            solution, flag = self.factor.solve(vector.ravel())
+            singular.append(flag)
+            return centred(solution.reshape(vector.shape), point.gauge)
+
+        direction = -point.corrected(point.gradient, solve, False)
+        return Proposal(direction, abs((point.gradient * direction).sum()) / 2, singular=singular[0])
+
+
+class Quadratic(NamedTuple):
+    """The whole Hessian, with an L1 penalty."""
+
+    hessian: Float[jax.Array, "Cp Cp"]
+
+    def propose(self, point: Point) -> Proposal:
+        assert point.lasso is not None
+        theta, lasso = point.theta, jnp.broadcast_to(point.lasso, point.theta.shape)
+        search = proximal_step(self.hessian, theta.ravel(), point.gradient.ravel(), lasso.ravel())
+        direction = centred(search.point.reshape(theta.shape) - theta, point.gauge)
+        return Proposal(direction, search.decrement, singular=search.singular, complete=search.complete)
+
+
+class Separable(NamedTuple):
+    """Each class on its own: one Hessian a class, or only the variances of the columns about their means."""
+
+    # Weighted by the rows' curvature. The intercept's mean is 0, and its variance is the total curvature.
+    mean: Float[jax.Array, "C p"]
+    variance: Float[jax.Array, "C p"]
+    factors: Factor | None
+
+    def _eliminated(self, vector: Array) -> Array:
+        """The vector once the intercept has taken up its part."""
+        return vector - self.mean * vector[:, :1]
+
+    def propose(self, point: Point) -> Proposal:
+        theta, least = point.theta, least_curvature(point.theta.dtype)
+        is_intercept = jnp.arange(theta.shape[1]) == 0
+        slope, moving = point.gradient, jnp.asarray(True)
+        if point.lasso is not None:
+            slope = least_subgradient(theta, slope, point.lasso)
+            moving = (theta != 0) | (slope != 0) | (point.lasso == 0)
+
+        def solve(vector: Array) -> Array:
+            if self.factors is not None:
+                return centred(jax.vmap(Factor.solve)(self.factors, vector)[0], point.gauge)
+            solution = moving * self._eliminated(vector) / (self.variance + 2 * point.ridge + least)
+            return centred(
+                solution - is_intercept * (self.mean * solution).sum(1, keepdims=True), point.gauge
+            )
+
+        direction = -point.corrected(slope, solve, True)
+        if point.lasso is not None:
+            # A zero may leave only in the direction in which the objective falls.
+            direction = jnp.where((theta == 0) & (point.lasso > 0) & (direction * slope >= 0), 0, direction)
+        # The L2 penalty is curvature that holds everywhere, so it bounds the gap.
+        certain = 2 * point.ridge + is_intercept * (self.variance + least)
+        squares = (moving * self._eliminated(slope)) ** 2
+        bound = jnp.where(squares == 0, 0, squares / certain).sum() / 2
+        return Proposal(direction, abs((slope * direction).sum()) / 2, bound)
+
+
+Curvature = Factored | Quadratic | Separable

@@ -1,0 +1,125 @@
+"""Choosing methods from the shape of a problem: cheap ones first, ending in one that can settle anything.
+
+Costs are rough counts of operations at the speed of a float32 matrix product.
+"""
+
+import math
+from typing import NamedTuple
+
+from jaxlogreg._arrays import bucket
+from jaxlogreg._design.basis import padded_width
+from jaxlogreg._design.dense import block_shape
+from jaxlogreg._design.matrix import is_sparse, values
+from jaxlogreg._solvers.state import Method
+from jaxlogreg._task import Settings, Task
+
+MOST_NEWTON_PARAMETERS = 16_384
+_MOST_AUTOMATIC_PARAMETERS = 4096
+# Below this cost a Newton step is so cheap that nothing else is worth compiling.
+_CHEAP = 2.5e7
+_AFFORDABLE = 2e12
+_SECOND = 2e11
+# The largest number of entries in any one array that a chunk of members needs.
+_ENTRIES = 1 << 24
+
+
+class Stage(NamedTuple):
+    method: Method
+    # Whether it is worth running in float32 first.
+    narrow: bool
+    # The passes after which members go on to the next stage, and the passes between refreshes.
+    budget: float
+    period: int
+    trust: bool
+    most_members: int
+    # The cost of one member's pass, with its share of refreshes.
+    cost: float
+
+    def width(self, members: int) -> int:
+        """How many members run together."""
+        chunks = math.ceil(members / self.most_members)
+        if self.cost <= _CHEAP:
+            # Compiling another width would take longer than all the steps.
+            return min(self.most_members, 1 if members == 1 else 16 if members <= 192 else 128)
+        return min(self.most_members, bucket(math.ceil(members / chunks), 4))
+
+    def passes_in_two_seconds(self, width: int) -> float:
+        return max(2 * _SECOND / (self.cost * width), 1 if self.method.exact else 2 * self.period)
+
+
+class _Costs:
+    def __init__(self, task: Task) -> None:
+        self.n, self.p = task.X.shape[0], padded_width(task.X.shape[1])
+        self.C, self.sparse = task.model.likelihood.outputs, is_sparse(task.X)
+        self.lasso, self.size = task.model.has_lasso, self.C * self.p
+        self.entries = values(task.X).size + self.n
+        self.block = self.n if self.sparse else block_shape(self.n, self.p)[1]
+        together = min(len(task.lane), 16)
+        per_entry = 400 / together + 50 * self.C if self.sparse else 45 / together + 4 * self.C
+        self.one_pass = self.entries * per_entry + 200 * self.n * self.C + 1000 * self.size + 2e6 / together
+
+    def sample(self, rows: float) -> int:
+        return 0 if self.sparse or self.n < 2.5 * rows else bucket(int(rows), 8)
+
+    def refresh(self, method: Method) -> float:
+        if method.curvature == "diagonal":
+            return self.one_pass
+        rows = method.sample or self.n
+        gram = 50 * self.entries * self.p if self.sparse else 2 * rows * self.p**2 + 100 * rows
+        if method.curvature == "classes":
+            return self.C * (gram + self.p**3 + 300 * self.p**2 + 50 * rows * self.C)
+        factor = (self.size**3 + 300 * self.size**2) * (3 if self.lasso else 1)
+        return gram * self.C * (self.C + 1) / 2 + factor
+
+    def most_members(self, method: Method) -> int:
+        rows = self.block * self.C + (self.entries // 4 * self.C if self.sparse else 0)
+        if method.curvature == "full":
+            entries = max(rows * self.C, self.size**2)
+        else:
+            entries = max(rows, self.size * (self.p if method.curvature == "classes" else 2 * method.pairs))
+        most = 128 if method.exact else max((16 if self.sparse else 96) // self.C, 1)
+        return max(min(most, _ENTRIES // entries), 1)
+
+    def stage(self, method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:
+        ratio = self.refresh(method) / self.one_pass
+        period = max(math.ceil(ratio), 2 if method.curvature == "full" else 12)
+        cost = self.refresh(method) + self.one_pass if method.exact else 2 * self.one_pass
+        return Stage(method, narrow, budget, period, trust, self.most_members(method), cost)
+
+
+def stages_for(task: Task, settings: Settings) -> list[Stage]:
+    costs = _Costs(task)
+    exact, pairs = Method(exact=True), 8 if costs.size < 20_000 else 5
+    newton = costs.stage(exact, False, 500)
+    if settings.solver == "newton" or (settings.solver == "auto" and costs.refresh(exact) <= _CHEAP):
+        return [newton]
+    has_hessian = costs.size <= _MOST_AUTOMATIC_PARAMETERS and costs.refresh(exact) <= _AFFORDABLE
+
+    full = Method(
+        "full", costs.sample(max(32 * costs.p, 1024) * min(costs.C, 4) ** 0.5), 0 if costs.lasso else pairs
+    )
+    by_class = Method("classes", costs.sample(max(4 * costs.p, 1024)), pairs)
+    methods = [full] if has_hessian else []
+    has_classes = costs.C > 1 and not (costs.sparse or costs.lasso) and costs.C * costs.p**2 <= 4 * _ENTRIES
+    full_is_dear = costs.refresh(full) > max(20 * costs.one_pass, 3 * costs.refresh(by_class))
+    if has_classes and (not methods or full_is_dear):
+        methods.insert(0, by_class)
+    if not methods or costs.refresh(methods[0]) > 6 * costs.one_pass:
+        methods.insert(0, Method("diagonal", 0, pairs))
+
+    stages = []
+    for method, following in zip(methods, [*methods[1:], None], strict=True):
+        # A method runs for about as long as the next would take to get started.
+        upgrade = math.inf if following is None else costs.refresh(following) / costs.one_pass
+        budget = (
+            60
+            if method is full
+            else max(upgrade, 10) * (3 if following is full and method is by_class else 1)
+        )
+        trust = not has_hessian or (costs.lasso and upgrade > 100)
+        stages.append(costs.stage(method, True, budget, trust))
+    last = stages[-1]._replace(narrow=False, budget=math.inf)
+    if has_hessian and settings.solver == "auto":
+        last = newton
+    # A history shows one method, at one precision.
+    return [last] if settings.history else [*stages, last]

@@ -1,0 +1,117 @@
+"""Computing the curvature of a batch of members, from all rows or from a sample of them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jaxlogreg._arrays import Array
+from jaxlogreg._design import sample
+from jaxlogreg._design.rows import Rows
+from jaxlogreg._objective import Members, Objective, Thetas
+from jaxlogreg._solvers.cholesky import factorize
+from jaxlogreg._solvers.curvature import Curvature, Factored, Quadratic, Separable
+from jaxlogreg._solvers.state import Method
+
+# The share of a sample that ignores curvature, for the members and later points that were not consulted.
+_EVEN_SHARE = 0.25
+
+
+def gauge_of(objective: Objective, members: Members) -> Float[jax.Array, "members p"] | None:
+    """The columns that sum to 0 over the classes: all but those under L1, whose minimum lies elsewhere."""
+    if not objective.model.has_gauge:
+        return None
+    return (
+        jnp.ones_like(members.ridge)
+        if members.lasso is None
+        else (members.lasso == 0).astype(members.ridge.dtype)
+    )
+
+
+def refresh(
+    method: Method, objective: Objective, leverage: Array, members: Members, theta: Thetas
+) -> tuple[Curvature, Objective]:
+    """Each member's curvature at `theta`, and the rows on which to watch it."""
+    if method.curvature == "diagonal":
+        return _diagonal(objective, members, theta), objective
+    scores = _row_scores(objective, leverage, members, theta) if method.sample else None
+    if method.curvature == "classes":
+        return _by_class(method, objective, scores, members, theta), objective
+    if scores is not None:
+        objective = objective.on(sample.draw(objective.blocks, scores.sum(0), method.sample))
+    hessians = objective.data_hessian(members.lane, theta)
+    hessians = jax.vmap(lambda *member: _with_penalties(objective, *member))(
+        hessians, theta, members.ridge.astype(theta.dtype), gauge_of(objective, members)
+    )
+    return (
+        Factored(jax.vmap(factorize)(hessians)) if members.lasso is None else Quadratic(hessians)
+    ), objective
+
+
+def _row_scores(
+    objective: Objective, leverage: Array, members: Members, theta: Thetas
+) -> Float[jax.Array, "C n"]:
+    """How much each row adds to each class's curvature, judged by the first, middle and last member."""
+    few = np.unique([0, len(theta) // 2, len(theta) - 1])
+
+    def spreads(logits: Array, y: Array, _: Array) -> Array:
+        return objective.model.likelihood.spreads(logits.astype(theta.dtype), y.astype(theta.dtype))
+
+    scores = leverage * objective.blocks.per_row(
+        lambda rows: objective.per_row(spreads, rows, members.lane[few], theta[few]).sum(0)
+    )
+    return jnp.nan_to_num(scores / scores.sum(1, keepdims=True)) + _EVEN_SHARE * leverage / leverage.sum()
+
+
+def _with_penalties(
+    objective: Objective, hessian: Array, theta: Array, ridge: Array, gauge: Array | None
+) -> Array:
+    (C, p), size = theta.shape, theta.size
+    same_class, same_column = jnp.eye(C, dtype=theta.dtype)[..., None], jnp.eye(p, dtype=theta.dtype)
+    within_column = same_class * 2 * ridge
+    if gauge is not None:
+        # Steps keep these columns centred, so the common direction of the classes is ours to fill. Filling
+        # it in proportion to each class's curvature leaves a rare class's intact.
+        within_column = within_column - gauge * 2 * ridge / C
+        diagonal = jnp.einsum("kjkj->kj", hessian) + 2 * ridge
+        total = diagonal.sum(0)
+        within_column = (
+            within_column + gauge * diagonal * (diagonal / jnp.where(total > 0, total, 1))[:, None]
+        )
+    hessian = hessian + within_column.swapaxes(1, 2)[..., None] * same_column[:, None]
+    if objective.basis is not None:
+        hessian = hessian + jax.hessian(objective.custom_penalty)(theta).astype(theta.dtype)
+    return hessian.reshape(size, size)
+
+
+def _diagonal(objective: Objective, members: Members, theta: Thetas) -> Separable:
+    def moments(rows: Rows) -> tuple[Array, Array]:
+        spreads = objective.spreads(rows, members.lane, theta)
+        return rows.X.transpose(spreads), rows.X.squared().transpose(spreads)
+
+    return Separable(*_about_means(*objective.blocks.sum(moments), theta.dtype), None)
+
+
+def _about_means(first: Array, second: Array, dtype: np.dtype) -> tuple[Array, Array]:
+    total = first[..., :1]
+    mean = jnp.where((jnp.arange(first.shape[-1]) > 0) & (total > 0), first / total, 0)
+    variance = jnp.maximum(second - total * mean**2, 16 * jnp.finfo(dtype).eps * second)
+    return mean.astype(dtype), variance.astype(dtype)
+
+
+def _by_class(
+    method: Method, objective: Objective, scores: Array, members: Members, theta: Thetas
+) -> Separable:
+    def gram(k: Array) -> Array:
+        blocks = (
+            sample.draw(objective.blocks, scores[k], method.sample) if method.sample else objective.blocks
+        )
+        spreads = objective.on(blocks).spreads
+        return blocks.sum(lambda rows: rows.X.gram(spreads(rows, members.lane, theta)[:, k])).astype(
+            theta.dtype
+        )
+
+    grams = jax.lax.map(gram, jnp.arange(theta.shape[1])).swapaxes(0, 1)
+    moments = _about_means(grams[..., 0, :], jnp.diagonal(grams, axis1=-2, axis2=-1), theta.dtype)
+    ridge = 2 * members.ridge.astype(theta.dtype)[:, None, None] * jnp.eye(theta.shape[2], dtype=theta.dtype)
+    return Separable(*moments, jax.vmap(jax.vmap(factorize))(grams + ridge))

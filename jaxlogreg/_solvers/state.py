@@ -1,0 +1,67 @@
+"""What a solver carries from step to step. Shapes are one member's; a batch adds a leading axis."""
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+from jaxtyping import Bool, Float, Int
+
+from jaxlogreg._arrays import Array, namespace
+
+RUNNING = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """How steps are proposed. Each value is one compiled program."""
+
+    curvature: Literal["full", "classes", "diagonal"] = "full"
+    # Rows from which curvature is estimated; 0 means all of them.
+    sample: int = 0
+    # Quasi-Newton pairs that correct the curvature.
+    pairs: int = 0
+    # Whether curvature is computed anew for every step, from all rows: damped Newton.
+    exact: bool = False
+
+
+class Limits(NamedTuple):
+    """When to stop. These are numbers, so changing them compiles nothing."""
+
+    tol: float
+    max_steps: float
+    # Return after this many passes, or once no more than `few` members are running.
+    passes: float
+    few: float
+    # The least number of passes between two computations of curvature.
+    period: float
+    # Whether an estimate of the gap may declare convergence where no bound can.
+    trust: float
+    # Whether signs of separation end a member.
+    detect: float
+
+
+class State(NamedTuple):
+    # The best point so far, with the smooth part's value and gradient. The value is inf before the first
+    # pass.
+    theta: Float[Array, "C p"]
+    value: Float[Array, ""]
+    gradient: Float[Array, "C p"]
+    # The next point to try is `rate` of the way along `direction`.
+    direction: Float[Array, "C p"]
+    rate: Float[Array, ""]
+    status: Int[Array, ""]
+    steps: Int[Array, ""]
+    passes: Int[Array, ""]
+    # Passes since the last one that made progress.
+    idle: Int[Array, ""]
+    # Whether the last Hessian was singular at this precision, so that its verdict needs a second look.
+    singular: Bool[Array, ""]
+
+
+def initial_state(theta: Float[Array, "members C p"], steps: Array, running: Array, wide: object) -> State:
+    xp, count = namespace(theta, steps, running), len(theta)
+    zeros, counter = xp.zeros(theta.shape, theta.dtype), xp.zeros(count, "int32")
+    status = xp.where(running, RUNNING, counter).astype("int32")
+    value, rate = xp.full(count, xp.inf, wide), xp.ones(count, theta.dtype)
+    return State(
+        theta, value, zeros, zeros, rate, status, steps.astype("int32"), counter, counter, counter > 0
+    )

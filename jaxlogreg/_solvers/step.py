@@ -1,0 +1,139 @@
+"""The solver: one step, vmapped over members on one shared pass over X, and the loop round it."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxlogreg._arrays import Array
+from jaxlogreg._model.penalty import lasso_penalty
+from jaxlogreg._objective import Members, Objective
+from jaxlogreg._solvers import line_search, stopping
+from jaxlogreg._solvers.curvature import Curvature, Point, Proposal
+from jaxlogreg._solvers.quasi_newton import Pairs, no_pairs
+from jaxlogreg._solvers.refresh import gauge_of, refresh
+from jaxlogreg._solvers.state import RUNNING, Limits, Method, State
+from jaxlogreg._task import Status
+
+# Curvature is computed again once logits have moved this far, which can halve or double it.
+_STALE_DRIFT = 0.7
+
+
+class _Batch(NamedTuple):
+    """What stays the same through one call of `minimize`."""
+
+    method: Method
+    objective: Objective
+    members: Members
+    limits: Limits
+
+    def trials(self, state: State) -> Array:
+        walls = None if self.method.curvature == "full" else self.members.lasso
+        return jax.vmap(line_search.trial_point)(state, walls)
+
+
+class _Round(NamedTuple):
+    """The steps made on one computation of the curvature."""
+
+    state: State
+    pairs: Pairs
+    count: Array
+    stale: Array
+
+
+def total_value(state: State, members: Members) -> Array:
+    """Each member's whole objective."""
+    if members.lasso is None:
+        return state.value
+    return state.value + jax.vmap(lasso_penalty)(state.theta, members.lasso)
+
+
+def _where(condition: Array, new: Any, old: Any) -> Any:
+    """Choose, member by member, between two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition.reshape(-1, *[1] * (b.ndim - 1)), a, b), new, old)
+
+
+def _advance(
+    count: Array, state: State, pairs: Pairs, curvature: Curvature, strengths: tuple, evaluation: tuple
+) -> tuple[Array, State, Pairs, Proposal]:
+    """One member takes in the value and gradient at its trial point, and proposes the next step."""
+    (trial, value, gradient), (ridge, lasso, gauge) = evaluation, strengths
+    pairs = pairs.remember(count, trial - state.theta, gradient - state.gradient)
+    accepted, state = line_search.judge_trial(state, trial, value, gradient, lasso)
+    point = Point(state.theta, state.gradient, ridge, lasso, gauge, functools.partial(pairs.solve, count + 1))
+    return accepted, state, pairs, curvature.propose(point)
+
+
+def _motion(
+    batch: _Batch, probe: Objective, since: Array, state: State, proposal: Proposal
+) -> stopping.Motion:
+    method, none = batch.method, stopping.Motion(*[jnp.zeros_like(state.value)] * 4)
+
+    def measure() -> stopping.Motion:
+        origin = since if method.curvature == "full" and not method.exact else None
+        return stopping.measure_motion(probe, batch.members, state.theta, proposal.direction, origin)
+
+    if method.curvature == "full":
+        return measure()
+    if not probe.model.can_separate:
+        return none
+    # Here the probe is all of X, so it is worth reading only near the end.
+    near = stopping.is_near(proposal, state.value, batch.limits) & (state.status == RUNNING)
+    return jax.lax.cond(near.any(), measure, lambda: none)
+
+
+def _step(batch: _Batch, curvature: Curvature, probe: Objective, since: Array, last: _Round) -> _Round:
+    method, objective, members, limits = batch
+    trial, running = batch.trials(last.state), last.state.status == RUNNING
+    evaluation = (trial, *objective.value_and_gradient(members, trial))
+    strengths = jax.tree.map(
+        lambda part: part.astype(trial.dtype), (members.ridge, members.lasso, gauge_of(objective, members))
+    )
+    advance = jax.vmap(functools.partial(_advance, last.count))
+    accepted, state, pairs, proposal = advance(last.state, last.pairs, curvature, strengths, evaluation)
+
+    value, motion = total_value(state, members), _motion(batch, probe, since, state, proposal)
+    status = jnp.where(accepted, stopping.verdict(method, limits, state, value, proposal, motion), RUNNING)
+    rate = line_search.first_rate(value, proposal.decrement).astype(trial.dtype)
+    turned = state._replace(direction=proposal.direction, rate=rate, singular=proposal.singular)
+    state = _where(accepted, turned, state)._replace(status=stopping.give_up(state, status))
+    if method.curvature == "full":
+        state = _where(state.status == Status.CONVERGED, _finished(state, members, value, proposal), state)
+    stale = (state.status == RUNNING) & running
+    if method.curvature == "full":
+        stale = stale & (motion.drift + state.rate * motion.move > _STALE_DRIFT)
+    return _Round(_where(running, state, last.state), pairs, last.count + 1, stale.any())
+
+
+def _finished(state: State, members: Members, value: Array, proposal: Proposal) -> State:
+    """Take the last Newton step unseen: it is known to be tiny, and it sharpens every coefficient."""
+    state = state._replace(theta=state.theta + proposal.direction, value=jnp.zeros_like(value))
+    return state._replace(value=value - proposal.decrement - total_value(state, members))
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def minimize(
+    method: Method, objective: Objective, leverage: Array, members: Members, state: State, limits: Array
+) -> State:
+    """Step a batch until its members have ended, or `limits` (a `Limits` as one vector) call for a pause."""
+    batch = _Batch(method, objective, members, Limits(*limits))
+
+    def continues(state: State, passes: Array) -> Array:
+        return ((state.status == RUNNING).sum() > batch.limits.few) & (passes < batch.limits.passes)
+
+    def one_round(carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, passes = carry
+        since = batch.trials(state)
+        step = functools.partial(_step, batch, *refresh(method, objective, leverage, members, since), since)
+        # Rough curvature is refreshed ever more rarely, as each time the quasi-Newton pairs are lost.
+        period = batch.limits.period + (0 if method.curvature == "full" else 2 * passes)
+
+        def reuses(last: _Round) -> Array:
+            return continues(last.state, passes + last.count) & ~(last.stale & (last.count >= period))
+
+        start = _Round(state, no_pairs(method.pairs, state.theta), jnp.int32(0), jnp.asarray(False))
+        end = step(start) if method.exact else jax.lax.while_loop(reuses, step, start)
+        return end.state, passes + end.count
+
+    return jax.lax.while_loop(lambda carry: continues(*carry), one_round, (state, jnp.int32(0)))[0]

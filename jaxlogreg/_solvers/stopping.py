@@ -1,0 +1,94 @@
+"""The one stopping rule."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxlogreg._arrays import Array
+from jaxlogreg._design.rows import Rows
+from jaxlogreg._objective import Members, Objective
+from jaxlogreg._solvers.curvature import Proposal
+from jaxlogreg._solvers.state import RUNNING, Limits, Method, State
+from jaxlogreg._task import Status
+
+_MOST_IDLE_PASSES = 30
+# A step that moves no logit this far stays where the quadratic model holds, so its decrement is the gap.
+_SMALL_MOVE = 0.5
+
+
+class Motion(NamedTuple):
+    """The largest changes of a logit, over rows with weight."""
+
+    # What the proposed step would do.
+    move: Array
+    # What has happened since the curvature was computed, which is now off by at most `exp(drift)`.
+    drift: Array
+    # What the step's unpenalized part would do, and the most that it would raise a row's loss.
+    free_move: Array
+    harm: Array
+
+
+def measure_motion(
+    probe: Objective, members: Members, theta: Array, direction: Array, since: Array | None
+) -> Motion:
+    """The motion of each member on the rows of `probe`; `since` is where the curvature was computed."""
+    free = (members.ridge == 0) if members.lasso is None else (members.ridge + members.lasso == 0)
+
+    def block(rows: Rows) -> Motion:
+        present = (rows.weight if len(rows.weight) == 1 else rows.weight[members.lane])[:, None] > 0
+
+        def largest(change: Array) -> Array:
+            return jnp.where(present, change, 0).max((1, 2))
+
+        move = largest(abs(rows.X.apply(direction)))
+        drift = free_move = harm = jnp.zeros_like(move)
+        if since is not None:
+            drift = largest(abs(rows.X.apply(theta - since)))
+        if probe.model.can_separate:
+            change = rows.X.apply(direction * free[:, None])
+            slopes = probe.per_row(
+                lambda z, y, _: probe.model.likelihood.slopes(z, y), rows, members.lane, theta
+            )
+            free_move = largest(abs(change)) * free[:, 1:].any(1)
+            harm = largest((slopes * change).sum(1, keepdims=True))
+        return Motion(move, drift, free_move, harm)
+
+    return probe.blocks.reduce(block, jnp.maximum)
+
+
+def is_near(proposal: Proposal, objective: Array, limits: Limits) -> Array:
+    """Whether the motion can matter to the verdict yet."""
+    return proposal.decrement <= jnp.maximum(limits.tol * abs(objective), _vanishing(proposal))
+
+
+def _vanishing(proposal: Proposal) -> float:
+    # Well above the damping of a Hessian, under which a separating direction would seem to be at rest.
+    return 1e-10 if proposal.direction.dtype == jnp.float64 else 1e-5
+
+
+def verdict(
+    method: Method, limits: Limits, state: State, objective: Array, proposal: Proposal, motion: Motion
+) -> Array:
+    """The status of members that have just reached a new point."""
+    allowed, decrement = limits.tol * abs(objective), proposal.decrement
+    # A row far out can hold nearly all of a direction's curvature, and hide the gap until it saturates.
+    settled = proposal.complete & ((motion.move < _SMALL_MOVE) | (decrement <= 1e-8 * allowed))
+    if method.curvature == "full":
+        margin = 2 if method.exact else 8 * jnp.exp(motion.drift)
+        proven = guessed = settled & (margin * decrement <= allowed)
+    else:
+        proven = 2 * proposal.bound <= allowed
+        margin = jnp.where(jnp.isfinite(proposal.bound) & (limits.trust > 0), 1e6, 1e3)
+        guessed = settled & (margin * decrement <= allowed)
+    # Nothing is left to gain, yet logits keep moving, and none of them against its label.
+    runaway = (decrement <= _vanishing(proposal)) & (motion.free_move >= _SMALL_MOVE) & (motion.harm < 0.01)
+    status = jnp.where(state.steps >= limits.max_steps, Status.MAX_STEPS, RUNNING)
+    status = jnp.where(guessed | jnp.isnan(decrement), Status.STALLED, status)
+    status = jnp.where(proven | (guessed & (limits.trust > 0)), Status.CONVERGED, status)
+    return jnp.where(runaway & (limits.detect > 0), Status.SEPARATED, status)
+
+
+def give_up(state: State, status: Array) -> Array:
+    """End the members that cannot start, or that no longer make progress."""
+    status = jnp.where((status == RUNNING) & (state.idle >= _MOST_IDLE_PASSES), Status.STALLED, status)
+    return jnp.where(jnp.isinf(state.value), Status.INVALID, status).astype(state.status.dtype)

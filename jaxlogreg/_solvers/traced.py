@@ -1,0 +1,98 @@
+"""The driver of JAX calls: fixed shapes throughout, so that it runs under `jit` and `vmap`."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogreg._arrays import Array, widest_float
+from jaxlogreg._design import sample
+from jaxlogreg._design.basis import Basis
+from jaxlogreg._objective import Members, Objective, basis_for, members_of, objective_of
+from jaxlogreg._solvers import schedule
+from jaxlogreg._solvers.plan import Stage, stages_for
+from jaxlogreg._solvers.start import finish, starting_points
+from jaxlogreg._solvers.state import RUNNING, Limits, State, initial_state
+from jaxlogreg._solvers.step import minimize, total_value
+from jaxlogreg._task import Settings, Solution, Status, Task, Trail
+
+
+class _Driver:
+    def __init__(self, task: Task, tol: Array, settings: Settings, basis: Basis) -> None:
+        self.task, self.tol, self.settings, self.basis = task, tol, settings, basis
+        stages = stages_for(task, settings)
+        # There is one precision here, so a method's float32 stage is the same as its last.
+        self.stages = [stage for stage in stages[:-1] if stage.method != stages[-1].method] + stages[-1:]
+        self.objective: Objective = objective_of(task, basis, task.weight.dtype)
+        sampled = any(stage.method.sample for stage in stages)
+        self.leverage = sample.leverage(self.objective.blocks) if sampled else None
+
+    def run(self, stage: Stage, members: Members, state: State, passes: float) -> State:
+        limits = Limits(self.tol, self.settings.max_steps, passes, 0, stage.period, stage.trust, True)
+        vector = jnp.array(limits, widest_float())
+        return minimize(stage.method, self.objective, self.leverage, members, state, vector)
+
+    def recorded(self, members: Members, state: State) -> tuple[State, Trail]:
+        """Run the last stage a pass at a time, writing down each new point."""
+        rows, everyone = self.settings.max_steps + 1, jnp.arange(len(state.theta))
+
+        def one_pass(carry: tuple[State, Trail]) -> tuple[State, Trail]:
+            state = self.run(self.stages[-1], members, carry[0], 1)
+            entries = zip(carry[1], (self.basis.to_caller(state.theta), state.passes - 1), strict=True)
+            return state, Trail(
+                *(trail.at[everyone, state.steps].set(new.astype(trail.dtype)) for trail, new in entries)
+            )
+
+        shape, dtype = (len(everyone), rows), self.task.weight.dtype
+        theta_shape = (*shape, state.theta.shape[1], 1 + self.task.X.shape[1])
+        empty = Trail(jnp.full(theta_shape, jnp.nan, dtype), jnp.full(shape, jnp.nan, dtype))
+        return jax.lax.while_loop(lambda carry: (carry[0].status == RUNNING).any(), one_pass, (state, empty))
+
+    def chunk(self, index: Array, theta: Array) -> Solution:
+        """Take some members through the stages. `theta`, here and in the result, is in the solvers'
+        coordinates."""
+        members, trail = members_of(self.task, self.basis, index), None
+        state = initial_state(theta, jnp.zeros_like(index), jnp.ones(len(index), bool), widest_float())
+        if self.settings.history:
+            state, trail = self.recorded(members, state)
+        else:
+            for stage in self.stages:
+                again = jnp.isin(state.status, np.array([RUNNING, Status.STALLED]))
+                state = state._replace(status=jnp.where(again, RUNNING, state.status), idle=0 * state.idle)
+                state = self.run(stage, members, state, stage.budget)
+                # The next method proposes its own direction, from this point.
+                state = state._replace(direction=jnp.zeros_like(state.direction))
+        status = jnp.where(state.status == RUNNING, Status.STALLED, state.status)
+        return Solution(
+            state.theta, total_value(state, members).astype(theta.dtype), status, state.steps, trail
+        )
+
+    def wave(self, index: Array, theta: Array) -> Solution:
+        count = len(index)
+        chunks = -(-count // min(stage.most_members for stage in self.stages))
+        if chunks == 1:
+            return self.chunk(index, theta)
+        padded = np.minimum(np.arange(chunks * -(-count // chunks)), count - 1).reshape(chunks, -1)
+        parts = jax.lax.map(lambda part: self.chunk(index[part], theta[part]), padded)
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], parts)
+
+
+@functools.partial(jax.jit, static_argnames="settings")
+def solve_traced(task: Task, tol: Array, settings: Settings) -> Solution:
+    # Without the barrier, XLA would spend minutes folding a captured X into constants.
+    task = jax.lax.optimization_barrier(task)
+    basis = basis_for(task, scaled=True)
+    driver, (null_intercept, lacks_class) = _Driver(task, tol, settings, basis), task.null_start()
+    anchors, others = schedule.waves(task)
+    order = anchors.ravel()
+    solution = driver.wave(order, basis.from_caller(starting_points(task, order, null_intercept)))
+    if others.size:
+        known = solution.theta.reshape(*anchors.shape, *solution.theta.shape[1:])
+        starts = schedule.interpolated(task, anchors, others, known)
+        rest = driver.wave(others.ravel(), starts.reshape(-1, *starts.shape[2:]))
+        solution = jax.tree.map(lambda *both: jnp.concatenate(both), solution, rest)
+        order = jnp.concatenate([order, others.ravel()])
+    if task.path_length > 1:
+        solution = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], solution)
+    return finish(task, solution._replace(theta=basis.to_caller(solution.theta)), lacks_class)

@@ -1,0 +1,158 @@
+"""`cross_validate`: choosing among strengths by their held-out scores."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogreg._boundary.checks import refuse_traced
+from jaxlogreg._boundary.errors import SeparationError
+from jaxlogreg._boundary.problem import read_problem
+from jaxlogreg._boundary.report import describe_failures, warn_of_failures
+from jaxlogreg._boundary.settings import Keywords, read_solving, refuse_unknown
+from jaxlogreg._results.cross_validation import CrossValidation
+from jaxlogreg._results.fit import join_fits
+from jaxlogreg._results.scores import loss_sign
+from jaxlogreg._task import Status
+from jaxlogreg._verbs.folds import read_folds
+from jaxlogreg._verbs.grids import Grid, read_grid
+from jaxlogreg._verbs.held_out import HeldOut, validate_folds
+
+# An automatic grid grows by this many values at a time, at most this many times.
+_EXTENSION, _MOST_EXTENSIONS = 20, 4
+
+
+def cross_validate(
+    X: Any,
+    y: Any = None,
+    *,
+    l2: Any = None,
+    l1: Any = None,
+    folds: Any = 5,
+    groups: Any = None,
+    scoring: Any = "log_loss",
+    seed: int = 0,
+    **keywords: Unpack[Keywords],
+) -> CrossValidation:
+    """Score a batch of strengths on held-out rows, and fit each on all rows.
+
+    Standardizing and class balancing see only a fold's training rows. Scores use `sample_weight`, never
+    `class_weight`.
+
+    Parameters
+    ----------
+    l2, l1 : arrays, or "auto"
+        As for `sweep`. Given one, the other is 0; given neither, `l2="auto"`. An automatic grid is
+        extended while its best value lies at its edge.
+    folds : int, array of shape (n,), splitter or "loo"
+        A count of stratified, shuffled folds; fold numbers, where -1 is never held out; booleans for one
+        split, where True is held out; a scikit-learn splitter; or approximate leave-one-out.
+    groups : array of shape (n,), optional
+        Rows with one label stay in one fold.
+    scoring : "log_loss", "brier", "accuracy", "auc" or function (y, proba, weight) -> float
+        For a function, lower is better, and `y` holds the numbers of the columns of `proba`.
+    seed : int
+    **keywords
+        As for `fit`, but for `firth`.
+    """
+    refuse_unknown("cross_validate", keywords, Keywords.__annotations__)
+    refuse_traced("cross_validate", X, y, l1, l2, folds, groups, keywords)
+    sign, problem = loss_sign(scoring), read_problem(X, y, keywords)
+    solving = read_solving(problem, {**keywords, "seed": seed})
+    method = functools.partial(validate_folds, folds=read_folds(problem, folds, groups, seed))
+    grid = read_grid(problem, l1, "auto" if l1 is None and l2 is None else l2)
+
+    def validate(grid: Grid) -> HeldOut:
+        return method(grid.problem, grid.l1, grid.l2, solving, scoring)
+
+    held_out = _extended(validate, grid, sign)
+    best, one_se = _choices(held_out, grid, sign)
+    if problem.host:
+        warn_of_failures(held_out.status)
+    proba = np.stack([held_out.proba(np.unravel_index(member, held_out.path.shape)) for member in best.flat])
+    arrays: tuple = (
+        held_out.scores,
+        held_out.mean,
+        held_out.stderr,
+        proba.reshape(best.shape + proba.shape[1:]),
+    )
+    scores, mean, stderr, proba = arrays if problem.host else (jnp.asarray(array) for array in arrays)
+    path = held_out.path
+    best_fit, one_se_fit = (
+        path[np.unravel_index(members, path.shape)] if path.shape else path for members in (best, one_se)
+    )
+    return CrossValidation(scores, mean, stderr, path, best_fit, one_se_fit, proba, scoring)
+
+
+def _choices(held_out: HeldOut, grid: Grid, sign: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each target, the flat index of its best member and of its one-standard-error member."""
+    path, lanes = held_out.path, grid.problem.lane_shape
+    targets = [axis - len(lanes) for axis, size in enumerate(lanes) if size > 1]
+    members = np.moveaxis(np.arange(np.size(path.status)).reshape(path.shape), targets, range(len(targets)))
+    members = members.reshape(*members.shape[: len(targets)], -1)
+    # Strongest first, so that it wins ties.
+    order = np.lexsort((-np.ravel(path.l2)[members], -np.ravel(path.l1)[members]))
+    members = np.take_along_axis(members, order, -1)
+    loss = np.where(np.asarray(path.converged) & ~np.isnan(held_out.mean), sign * held_out.mean, np.inf)
+    loss = loss.ravel()[members]
+    if np.isposinf(loss).all():
+        _raise_for_failures(held_out.status)
+
+    def at(position: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(members, position[..., None], -1)[..., 0]
+
+    best = at(loss.argmin(-1))
+    limit = loss.min(-1) + np.nan_to_num(np.ravel(held_out.stderr)[best])
+    return best, at((loss <= limit[..., None]).argmax(-1))
+
+
+def _raise_for_failures(status: np.ndarray) -> None:
+    if not status.any():
+        raise ValueError("scoring gave no finite score for any strength, so none can be chosen.")
+    error = SeparationError if (status == Status.SEPARATED).any() else ValueError
+    raise error(f"No strength has a converged fit in every fold. {describe_failures(status)}")
+
+
+def _extended(validate: Callable[[Grid], HeldOut], grid: Grid, sign: int) -> HeldOut:
+    """Validate a grid, and carry an automatic one on past an edge at which some target's best value lies."""
+    held_out = validate(grid)
+    if grid.automatic is None:
+        return held_out
+    values = np.asarray(getattr(grid, grid.automatic))
+    steps = (values[1] / values[0]) ** np.arange(1, _EXTENSION + 1)
+    for _ in range(_MOST_EXTENSIONS):
+        place = _choices(held_out, grid, sign)[0] % len(values)
+        if (place == len(values) - 1).any():
+            more = values[-1] * steps
+            values, held_out = (
+                np.append(values, more),
+                _joined(held_out, validate(grid._replace(**{grid.automatic: more}))),
+            )
+        elif (place == 0).any() and grid.automatic == "l2" and _still_improves(held_out, sign):
+            more = values[0] / steps[::-1]
+            values, held_out = np.append(more, values), _joined(validate(grid._replace(l2=more)), held_out)
+        else:
+            break
+    return held_out
+
+
+def _still_improves(held_out: HeldOut, sign: int) -> bool:
+    """Whether the strongest value beats its neighbour, rather than winning a tie or by rounding."""
+    first, second = held_out.mean[..., 0], held_out.mean[..., 1]
+    return bool((sign * (second - first) > 1e-7 * abs(first)).any())
+
+
+def _joined(left: HeldOut, right: HeldOut) -> HeldOut:
+    length = left.path.shape[-1]
+
+    def proba(member: tuple[int, ...]) -> np.ndarray:
+        return left.proba(member) if member[-1] < length else right.proba((*member[:-1], member[-1] - length))
+
+    scores, mean, stderr, status = (
+        np.concatenate(both, -1) for both in zip(left[1:-1], right[1:-1], strict=True)
+    )
+    return HeldOut(
+        join_fits([left.path, right.path], len(left.path.shape) - 1), scores, mean, stderr, status, proba
+    )

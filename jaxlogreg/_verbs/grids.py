@@ -1,0 +1,94 @@
+"""Reading strengths, and the automatic grids.
+
+A grid depends on the rows only through weighted means, so integer weights act as repeated rows.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogreg._arrays import Array, namespace, numerics, pad_to, pick
+from jaxlogreg._boundary.batch import task_for
+from jaxlogreg._boundary.checks import as_floats
+from jaxlogreg._boundary.problem import Problem
+from jaxlogreg._design.matrix import column_moments
+from jaxlogreg._objective import data_gradient
+from jaxlogreg._solvers.progress import Progress
+from jaxlogreg._solvers.solve import solve
+from jaxlogreg._task import Settings
+
+_LENGTH = 100
+_L1_RANGE = 1e-3
+# An L1 strength that holds every penalized coefficient at zero.
+_PROHIBITIVE = 1e25
+
+
+class Grid(NamedTuple):
+    # With a new last axis for an automatic grid, if its labels and weights had none to spare.
+    problem: Problem
+    l1: Array
+    l2: Array
+    # "l1" or "l2": the strength, if any, that is automatic, on the batch's last axis.
+    automatic: str | None
+
+
+def read_strength(name: str, strength: Any) -> Array:
+    if isinstance(strength, str):
+        raise ValueError(f'{name} is {strength!r}; pass numbers, or "auto" to sweep or cross_validate.')
+    return as_floats(name, 0 if strength is None else strength, non_negative=True)
+
+
+def read_grid(problem: Problem, l1: Any, l2: Any) -> Grid:
+    given = {"l1": l1, "l2": l2}
+    automatic = [name for name, strength in given.items() if isinstance(strength, str) and strength == "auto"]
+    if len(automatic) == 2:
+        raise ValueError('l1 and l2 are both "auto"; give one as numbers, as in l1="auto", l2=[0, 1e-3].')
+    strengths = {name: read_strength(name, value) for name, value in given.items() if name not in automatic}
+    if not automatic:
+        return Grid(problem, strengths["l1"], strengths["l2"], None)
+    (name,), (other,) = automatic, strengths
+    with numerics(problem.host):
+        strengths[name] = _l1_grid(problem) if name == "l1" else _l2_grid(problem)
+    if max(problem.lane_shape[-1:] + strengths[other].shape[-1:], default=1) > 1:
+        strengths[other] = strengths[other][..., None]
+        problem = problem.replace(y=problem.y[..., None, :], weight=problem.weight[..., None, :])
+    return Grid(problem, strengths["l1"], strengths["l2"], name)
+
+
+def _between(strongest: Array, weakest: Array) -> Array:
+    """A geometric grid. Where no column can matter, any grid will do."""
+    xp = namespace(strongest, weakest)
+    usable = (strongest > 0) & (weakest > 0)
+    strongest, weakest = xp.where(usable, strongest, 1), xp.where(usable, weakest, _L1_RANGE)
+    return strongest * (weakest / strongest) ** xp.linspace(0, 1, _LENGTH, dtype=strongest.dtype)
+
+
+def _l1_grid(problem: Problem) -> Array:
+    task, _ = task_for(problem, np.array(_PROHIBITIVE), np.array(0.0))
+    model, xp = task.model, namespace(task.weight)
+    if model.has_free_columns or model.is_custom or task.offset is not None:
+        tol = 1e-14 if problem.dtype == np.float64 else 1e-6
+        theta = solve(task, tol, Settings(), Progress(1, False), problem.host).theta
+    else:
+        theta = pad_to(task.null_start()[0][..., None], 1 + task.X.shape[1])
+    slopes, weight = abs(data_gradient(task, task.lane, theta)).max(1), pick(task.l1_weight, task.lane)
+    strongest = xp.max(xp.where(weight > 0, slopes, 0) / (weight + (weight == 0)), initial=0)
+    # The margin keeps the first fit's zeros exact in spite of rounding.
+    strongest = strongest * (1 + xp.finfo(problem.dtype).eps ** 0.7)
+    return _between(strongest, strongest * _L1_RANGE)
+
+
+def _l2_grid(problem: Problem) -> Array:
+    """From where the penalty swamps the curvature of all columns to where it is slight beside a typical
+    one's."""
+    task, _ = task_for(problem, np.array(0.0), np.array(1.0))
+    xp, (mean, spread) = namespace(task.weight), column_moments(task.X, task.weight)
+    shares = task.model.likelihood.class_totals(task.y, task.weight)
+    squares = spread**2 + (0 if task.model.fit_intercept else mean**2)
+    weight = task.l2_weight
+    curvature = (xp.where(weight > 0, squares, 0) / (weight + (weight == 0))).mean(0) * (
+        shares * (1 - shares)
+    ).max()
+    count = (curvature > 0).sum()
+    median = xp.sort(xp.append(curvature, 0))[len(curvature) - count // 2]
+    return _between(10 * curvature.sum(), 1e-6 * count * median)
