@@ -2,15 +2,24 @@
 
 from jaxlogreg import analytic
 from jaxlogreg._boundary.errors import ConvergenceWarning, SeparationError
+from jaxlogreg._design.chunks import Chunks
 from jaxlogreg._model.params import Params
 from jaxlogreg._results.fit import Fit
+from jaxlogreg._saving import load, save
 from jaxlogreg._task import Status
 from jaxlogreg._verbs.bootstrap import bootstrap
+from jaxlogreg._verbs.check_gradients import check_gradients
 from jaxlogreg._verbs.cross_validate import cross_validate
 from jaxlogreg._verbs.fit import fit, sweep
+from jaxlogreg._verbs.infer import infer
+from jaxlogreg._verbs.posterior import laplace, sample
 from jaxlogreg._verbs.pure import gradient, hessian, logit, loss, sigmoid
+from jaxlogreg._verbs.shard import shard
+from jaxlogreg._verbs.threshold import choose_threshold
+from jaxlogreg._verbs.tune import tune
 
 __all__ = [
+    "Chunks",
     "ConvergenceWarning",
     "Fit",
     "Params",
@@ -18,12 +27,21 @@ __all__ = [
     "Status",
     "analytic",
     "bootstrap",
+    "check_gradients",
+    "choose_threshold",
     "cross_validate",
     "fit",
     "gradient",
     "hessian",
+    "infer",
+    "laplace",
+    "load",
     "logit",
     "loss",
+    "sample",
+    "save",
+    "shard",
     "sigmoid",
     "sweep",
+    "tune",
 ]
