@@ -1,0 +1,38 @@
+"""Settings for every test: strict JAX, one compilation cache a run, and skips where public data is absent."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import jax
+import pytest
+
+from bench.datasets import MissingData
+
+os.environ.setdefault("JAXLOGREG_DATA", str(Path(__file__).parents[2] / "shared" / "data"))
+
+
+def pytest_configure(config):
+    # The library has to work for callers who turn these on.
+    jax.config.update("jax_numpy_dtype_promotion", "strict")
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+
+    # Workers and subprocesses inherit the folder, so a program that one of them compiled serves all.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        cache = tempfile.TemporaryDirectory(prefix="jaxlogreg-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except MissingData as error:
+        pytest.skip(str(error))
+
+
+# Fixtures load data too.
+pytest_runtest_setup = pytest_runtest_call
