@@ -1,27 +1,51 @@
 """A progress bar that costs a short call nothing."""
 
+import threading
 import time
 from typing import Any
 
+import jax.monitoring
 from tqdm import tqdm
 
 _PATIENCE_SECONDS = 3
+
+
+class _Clock(threading.local):
+    """A clock that stands still while its thread compiles."""
+
+    compiling = 0.0
+
+    def note(self, event: str, duration_secs: float, **_: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            self.compiling += duration_secs
+
+    def now(self) -> float:
+        return time.monotonic() - self.compiling
+
+
+_CLOCK = _Clock()
+jax.monitoring.register_event_duration_secs_listener(_CLOCK.note)
 
 
 class Progress:
     """Counts finished fits. `show` is True, False, or None for a bar that appears once a call is long."""
 
     def __init__(self, total: int, show: bool | None) -> None:
-        self._total, self._done, self._bar = total, 0, None
-        self._due = {True: 0, False: float("inf"), None: time.monotonic() + _PATIENCE_SECONDS}[show]
+        self._total, self._done, self._show, self._bar = total, 0, show, None
+        self._began = _CLOCK.now()
 
     def update(self, finished: int, note: str) -> None:
         self._done = min(self._done + finished, self._total)
-        if self._bar is None and time.monotonic() >= self._due:
+        if self._bar is None and self._is_due():
             self._bar = tqdm(total=self._total, initial=self._done, unit="fit", leave=False, miniters=0)
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(self._done - self._bar.n)
+
+    def _is_due(self) -> bool:
+        if self._show is not None:
+            return self._show
+        return self._done < self._total and _CLOCK.now() - self._began >= _PATIENCE_SECONDS
 
     def __enter__(self) -> "Progress":
         return self
