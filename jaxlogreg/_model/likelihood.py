@@ -121,7 +121,8 @@ class Sigmoid(Likelihood):
         return ()
 
     def _losses(self, logits: Logits, y: PerRow) -> PerRow:
-        return y * link.softplus(-logits[0]) + (1 - y) * link.softplus(logits[0])
+        if_positive, if_negative = link.softpluses(logits[0])
+        return y * if_positive + (1 - y) * if_negative
 
     def class_totals(self, y: Array, weight: Array) -> Array:
         return namespace(y, weight).stack([(weight * (1 - y)).sum(-1), (weight * y).sum(-1)], -1)
@@ -136,12 +137,10 @@ class Sigmoid(Likelihood):
         return log_proba[..., 1:] - log_proba[..., :1]
 
     def proba(self, logits: Array, log: bool = False) -> Array:
-        xp = namespace(logits)
-        if xp is np:
+        if namespace(logits) is np:
             function = scipy.special.log_expit if log else scipy.special.expit
-        else:
-            function = (lambda z: -link.softplus(-z)) if log else link.sigmoid
-        return xp.stack([function(-logits), function(logits)], -1)
+            return np.stack([function(-logits), function(logits)], -1)
+        return -jnp.stack(link.softpluses(-logits), -1) if log else jnp.stack(link.sigmoids(logits), -1)
 
     def shares(self, y: Array) -> Array:
         return namespace(y).stack([1 - y, y], -1)

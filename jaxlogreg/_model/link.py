@@ -6,27 +6,49 @@ import jax.numpy as jnp
 from jaxlogreg._arrays import Array
 
 
+Pair = tuple[Array, Array]
+
+
 @jax.custom_jvp
-def sigmoid(z: Array) -> Array:
+def sigmoids(z: Array) -> Pair:
+    """The sigmoid of `-z` and of `z`, from one exponential."""
     small = jnp.exp(-jnp.abs(z))
-    return jnp.where(z >= 0, 1, small) / (1 + small)
+    large = 1 / (1 + small)
+    return jnp.where(z >= 0, small, 1) * large, jnp.where(z >= 0, 1, small) * large
 
 
-@sigmoid.defjvp
-def _sigmoid_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+@sigmoids.defjvp
+def _sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     # p * (1 - p) would round to 0 at a logit of 40.
-    probability = sigmoid(primals[0])
-    return probability, probability * sigmoid(-primals[0]) * tangents[0]
+    rest, probability = sigmoids(primals[0])
+    change = rest * probability * tangents[0]
+    return (rest, probability), (-change, change)
+
+
+def sigmoid(z: Array) -> Array:
+    return sigmoids(z)[1]
 
 
 @jax.custom_jvp
-def softplus(z: Array) -> Array:
-    return jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-jnp.abs(z)))
+def softpluses(z: Array) -> Pair:
+    """`log(1 + exp(-z))` and `log(1 + exp(z))`, from one exponential."""
+    tail = _log1p_up_to_one(jnp.exp(-jnp.abs(z)))
+    return jnp.maximum(-z, 0) + tail, jnp.maximum(z, 0) + tail
 
 
-@softplus.defjvp
-def _softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return softplus(primals[0]), sigmoid(primals[0]) * tangents[0]
+@softpluses.defjvp
+def _softpluses_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
+    rest, probability = sigmoids(primals[0])
+    return softpluses(primals[0]), (-rest * tangents[0], probability * tangents[0])
+
+
+def _log1p_up_to_one(x: Array) -> Array:
+    """By the series of `2 * atanh(x / (2 + x))`. XLA's own `log1p` is not vectorized on a CPU."""
+    s = x / (2 + x)
+    square, total = s * s, 0.0
+    for power in range(31 if x.dtype == jnp.float64 else 15, 0, -2):
+        total = total * square + 2 / power
+    return s * total
 
 
 def log_softmax(z: Array) -> Array:
