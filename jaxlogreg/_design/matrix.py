@@ -1,5 +1,8 @@
-"""The caller's X, in any of its four forms: NumPy, SciPy CSR, JAX or `BCOO`."""
+"""The caller's X, in any of its forms: NumPy (perhaps mapped from a file), SciPy CSR, JAX, `BCOO` or
+`Stream`."""
 
+import functools
+import mmap
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -10,15 +13,28 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
 
 from jaxlogreg._arrays import Array, namespace
+from jaxlogreg._design.stream import Stream
 
 Matrix: TypeAlias = Any
 
 _CACHED_ENTRIES = 1 << 17
 _TYPICAL_ROWS = 9
+# A mapped file this small takes less memory than the buffers that would stream it.
+_SMALL_FILE_BYTES = 1 << 22
 
 
 def is_sparse(X: Matrix) -> bool:
     return isinstance(X, BCOO) or scipy.sparse.issparse(X)
+
+
+def is_in_memory(X: Matrix) -> bool:
+    """False for a `Stream` and for any view of a mapped file: these must be read through `row_parts`."""
+    if not isinstance(X, np.ndarray):
+        return not isinstance(X, Stream)
+    owner: Any = X
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return X.nbytes <= _SMALL_FILE_BYTES or not isinstance(owner, mmap.mmap)
 
 
 def values(X: Matrix) -> Array:
@@ -43,12 +59,69 @@ def row_slices(X: Matrix, entries: int = _CACHED_ENTRIES) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, max(X.shape[0], 1), step))
 
 
+def row_parts(X: Matrix, entries: int = _CACHED_ENTRIES) -> Iterator[tuple[slice, Matrix]]:
+    """One pass over any X: runs of rows in memory, each with its place."""
+    start = 0
+    for piece in X.pieces() if isinstance(X, Stream) else [X]:
+        is_numpy = isinstance(piece, np.ndarray)
+        for part in (piece[rows] for rows in row_slices(piece, entries)) if is_numpy else [piece]:
+            yield slice(start, start + part.shape[0]), part
+            start += part.shape[0]
+
+
+def stacked(parts: list[Matrix]) -> Matrix:
+    """NumPy or SciPy runs of rows as one matrix."""
+    return scipy.sparse.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
+
+
+def take_rows(X: Matrix, index: Array) -> Matrix:
+    """The rows of a host X at the increasing `index`, in memory."""
+    if not isinstance(X, Stream):
+        return X[index]
+    return stacked(
+        [
+            part[index[slice(*np.searchsorted(index, [rows.start, rows.stop]))] - rows.start]
+            for rows, part in row_parts(X)
+        ]
+    )
+
+
+def take_columns(X: Matrix, columns: Array) -> Matrix:
+    """Some columns of a host X, by their numbers. They are in memory only if X is."""
+    if is_in_memory(X):
+        return X.take(columns, 1) if isinstance(X, np.ndarray) and X.flags.c_contiguous else X[:, columns]
+    sparsity, kept = (X.sparsity, X.kept) if isinstance(X, Stream) else (None, None)
+    return Stream(
+        (X.shape[0], len(columns)),
+        X.dtype,
+        lambda: (part[:, columns] for _, part in row_parts(X)),
+        sparsity and sparsity._replace(full=sparsity.full[columns]),
+        kept and kept._replace(X=kept.X[:, columns]),
+        X.relay if isinstance(X, Stream) else None,
+    )
+
+
+def first_non_finite(X: Matrix) -> tuple[int, int, float] | None:
+    """The row, column and value of the first NaN or infinity of a dense X, with no copy or gather of X."""
+    xp = namespace(X)
+    for rows, part in row_parts(X):
+        bad = ~xp.isfinite(part)
+        if bad.any():
+            row = int(bad.any(1).argmax())
+            entries = np.asarray(xp.where(xp.arange(len(part))[:, None] == row, part, 0).sum(0), float)
+            column = int(np.isfinite(entries).argmin())
+            return rows.start + row, column, entries[column]
+    return None
+
+
 def typical_row(X: Matrix, weight: Array) -> Array:
     """A value in the thick of each column. Subtracting it keeps the digits of a timestamp.
 
     The median of a few rows is exact for constants and indicators, and ignores outliers. A sparse
     column is shifted only if it is full; any other is not far from zero for its spread.
     """
+    if isinstance(X, Stream):
+        return _typical_of_stream(X, weight)
     xp, (n, d) = namespace(values(X), weight), X.shape
     if is_sparse(X):
         columns = entry_columns(X)
@@ -61,6 +134,15 @@ def typical_row(X: Matrix, weight: Array) -> Array:
     total = xp.cumsum(weight)
     rows = xp.searchsorted(total, total[-1] * (np.arange(_TYPICAL_ROWS) + 0.5) / _TYPICAL_ROWS)
     return xp.sort(X[rows], axis=0)[_TYPICAL_ROWS // 2].astype(weight.dtype)
+
+
+def _typical_of_stream(X: Stream, weight: Array) -> Array:
+    if X.kept is None:
+        # The pass ends at the first rows that have weight.
+        part, weight = next((part, weight[rows]) for rows, part in row_parts(X) if weight[rows].any())
+    else:
+        part, weight = X.kept.X, weight[X.kept.index] * X.kept.multiplier
+    return typical_row(part, weight) * (1 if X.sparsity is None else X.sparsity.full)
 
 
 def shifted(X: Matrix, centre: Array, scale: Array | None = None) -> Matrix:
@@ -76,6 +158,9 @@ def shifted(X: Matrix, centre: Array, scale: Array | None = None) -> Matrix:
 
 def column_reach(X: Matrix, centre: Array) -> Array:
     """The largest distance of each column from its centre, or 1 for a constant."""
+    if isinstance(X, Stream):
+        parts = (part for _, part in row_parts(X)) if X.kept is None else [X.kept.X]
+        return functools.reduce(np.maximum, (column_reach(part, centre) for part in parts))
     xp = namespace(values(X), centre)
     if isinstance(X, BCOO):
         reach = jnp.zeros_like(centre).at[entry_columns(X)].max(abs(shifted(X, centre).data), mode="drop")
@@ -96,8 +181,8 @@ def column_moments(X: Matrix, weight: Array) -> tuple[Array, Array]:
     centre = typical_row(X, weight.sum(0))
     weight = weight / weight.sum(-1, keepdims=True)
     mean = square = xp.zeros((len(weight), X.shape[1]), weight.dtype)
-    for rows in row_slices(X):
-        part = shifted(X if is_sparse(X) else X[rows], centre)
+    for rows, part in row_parts(X):
+        part = shifted(part, centre)
         mean = mean + weight[:, rows] @ part
         square = square + weight[:, rows] @ with_values(part, values(part) ** 2)
     varies = square - mean**2 > 64 * xp.finfo(weight.dtype).eps * square
@@ -106,20 +191,29 @@ def column_moments(X: Matrix, weight: Array) -> tuple[Array, Array]:
 
 def product(X: Matrix, coef: Array) -> Array:
     """`X @ coef` for `coef` of shape `(d, m)`. NumPy converts X to float64 a few rows at a time."""
-    if not isinstance(X, np.ndarray) or X.dtype == coef.dtype:
+    if _multiplies_whole(X, coef):
         return X @ coef
-    return np.concatenate([X[rows] @ coef for rows in row_slices(X)])
+    out = np.empty((X.shape[0], *coef.shape[1:]), np.result_type(X.dtype, coef))
+    for rows, part in row_parts(X):
+        out[rows] = part @ coef
+    return out
 
 
 def transposed_product(X: Matrix, rows: Array) -> Array:
     """`rows @ X` for `rows` of shape `(m, n)`."""
-    if not isinstance(X, np.ndarray) or X.dtype == rows.dtype:
+    if _multiplies_whole(X, rows):
         return rows @ X
-    return sum(rows[:, part] @ X[part] for part in row_slices(X))
+    return sum(rows[:, place] @ part for place, part in row_parts(X))
+
+
+def _multiplies_whole(X: Matrix, other: Array) -> bool:
+    return is_in_memory(X) and (not isinstance(X, np.ndarray) or X.dtype == other.dtype)
 
 
 def suits_float32(X: Matrix) -> bool:
     """Whether a spread of rows shows only magnitudes whose squares float32 holds with room to spare."""
+    if isinstance(X, Stream):
+        return X.kept is not None and suits_float32(X.kept.X)
     sizes = abs(X.data if is_sparse(X) else X[:: max(len(X) // 256, 1)])
     if is_sparse(X):
         return bool(sizes.max(initial=0) < 1e9 and sizes.min(initial=1, where=sizes > 0) > 1e-9)

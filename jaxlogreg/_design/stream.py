@@ -1,0 +1,40 @@
+"""An X that is never in memory whole, and can only be read from its first row to its last."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+
+class Sparsity(NamedTuple):
+    """What one pass has shown of sparse pieces."""
+
+    entries: int
+    longest_row: int
+    # The columns that have an entry in every row.
+    full: Bool[np.ndarray, " d"]
+
+
+class Kept(NamedTuple):
+    """A sample of rows, in memory. Multiplying their weights makes their sums estimate those of all rows."""
+
+    X: Any
+    index: Int[np.ndarray, " m"]
+    multiplier: Float[np.ndarray, " m"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stream:
+    shape: tuple[int, int]
+    dtype: np.dtype
+    # Each call is one pass: checked pieces, none empty, all NumPy or, given `sparsity`, all SciPy CSR.
+    pieces: Callable[[], Iterator[Any]]
+    sparsity: Sparsity | None = None
+    # While it is being solved: its sample, and the `Relay` through which compiled code reads it.
+    kept: Kept | None = None
+    relay: Any = None
+
+    def __array__(self, *arguments: Any, **keywords: Any) -> np.ndarray:
+        raise ValueError("X is a Chunks, which this call cannot read piece by piece. Join the pieces first.")
