@@ -1,5 +1,7 @@
 """Reading X into one of the four forms of `Matrix`."""
 
+from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ from jax.experimental.sparse import BCOO, BCSR, JAXSparse
 
 from jaxlogreg._arrays import is_traced
 from jaxlogreg._boundary.checks import as_numbers
+from jaxlogreg._boundary.columns import Columns
 from jaxlogreg._design.matrix import Matrix, is_sparse, values, with_values
 
 
@@ -17,35 +20,76 @@ def is_jax_matrix(X: Any) -> bool:
     return isinstance(X, jax.Array | JAXSparse)
 
 
-def read_features(X: Any) -> tuple[Matrix, Any]:
+def is_frame(X: Any) -> bool:
+    # Asking the type runs no query on a lazy frame.
+    return hasattr(type(X), "columns")
+
+
+def read_features(X: Any) -> tuple[Matrix, Columns | None]:
     """X, checked and perhaps still the caller's own array, and its columns' names and encodings, if any."""
-    return read_matrix(X), None
+    X, columns = _frames().read_frame(X) if is_frame(X) else (X, None)
+    X = _as_matrix(X)
+    require_finite(X, columns)
+    return X, columns
 
 
-def read_features_like(X: Any, columns: Any, d: int) -> Matrix:
+def read_features_like(X: Any, columns: Columns | None, d: int, check_finite: bool = True) -> Matrix:
     """X for a model that was fitted on `d` columns, described by `columns`."""
-    X = read_matrix(X)
+    if is_frame(X):
+        X, columns = _frames().read_frame_like(X, columns)
+    elif columns is not None and not columns.is_numeric and not is_traced(X):
+        _refuse_ambiguous(columns)
+    X = _as_matrix(X)
     if X.shape[1] != d:
-        raise ValueError(f"X has {X.shape[1]} columns, but the model has {d}. Pass the same columns.")
+        encodes = columns is not None and not columns.is_numeric
+        remedy = "Pass a data frame, as in the fit" if encodes else "Pass the same columns"
+        raise ValueError(f"X has {X.shape[1]} columns, but the model has {d}. {remedy}.")
+    if check_finite:
+        require_finite(X, columns)
     return X
 
 
+def gather_columns(pieces: Iterable[Any]) -> Columns:
+    """The encoding of data frames that are pieces of one table, to pass to `read_features_like`."""
+    return _frames().gather_columns(pieces)
+
+
 def read_matrix(X: Any) -> Matrix:
+    return read_features(X)[0]
+
+
+def _frames() -> ModuleType:
+    """Imported on first use, which keeps narwhals out of `import jaxlogreg`."""
+    from jaxlogreg._boundary import frames
+
+    return frames
+
+
+def _refuse_ambiguous(columns: Columns) -> None:
+    """An array stands for the encoded features, unless it could as well be the frame's own values."""
+    if len(columns.names) != len(columns.feature_names):
+        return
+    for name, levels in zip(columns.names, columns.levels, strict=True):
+        if levels and levels != ("0", "1") and levels[0].lstrip("-")[:1].isdigit():
+            raise ValueError(
+                f"X has no column names, so it is unclear whether it holds the levels of {name!r} or their "
+                "indicators. Pass a data frame, as in the fit."
+            )
+
+
+def _as_matrix(X: Any) -> Matrix:
     if not is_jax_matrix(X) and not scipy.sparse.issparse(X):
         X = as_numbers("X", X)
     if len(X.shape) != 2:
         raise ValueError(
-            f"X has shape {X.shape}; it must be (rows, columns). "
-            "Use X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+            f"X has shape {X.shape}; it must be (rows, columns). Use X.reshape(-1, 1) or frame[[name]] for "
+            "one column, and X.reshape(1, -1) or a frame of one row for one row."
         )
     if X.dtype.kind == "c":
         raise ValueError(f"X has dtype {X.dtype}; convert it to real numbers.")
     if scipy.sparse.issparse(X):
-        X = _canonical_csr(X)
-    elif isinstance(X, JAXSparse):
-        X = _canonical_bcoo(X)
-    _require_finite(X)
-    return X
+        return _canonical_csr(X)
+    return _canonical_bcoo(X) if isinstance(X, JAXSparse) else X
 
 
 def as_jax_matrix(X: Matrix, dtype: np.dtype) -> Matrix:
@@ -71,7 +115,7 @@ def _canonical_bcoo(X: Any) -> BCOO:
     return X if X.unique_indices else X.sum_duplicates(nse=X.nse)
 
 
-def _require_finite(X: Matrix) -> None:
+def require_finite(X: Matrix, columns: Columns | None = None) -> None:
     data = values(X)
     if is_traced(data) or data.dtype.kind in "biu":
         return
@@ -82,8 +126,9 @@ def _require_finite(X: Matrix) -> None:
     data = np.asarray(data)
     for index in np.argwhere(~np.isfinite(data))[:1]:
         row, column = index if not is_sparse(X) else _entry_place(X, index[0])
+        where = column if columns is None else repr(columns.feature_names[column])
         raise ValueError(
-            f"X has {data[tuple(index)]} in row {row}, column {column}. "
+            f"X has {data[tuple(index)]} in row {row}, column {where}. "
             "Drop or fill in missing and infinite values first."
         )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxlogreg._arrays import Array, namespace
 from jaxlogreg._boundary.checks import as_floats, per_row, require
+from jaxlogreg._boundary.columns import Columns
 from jaxlogreg._boundary.labels import Labels
 from jaxlogreg._model.likelihood import Likelihood, likelihood_for
 
@@ -14,8 +15,8 @@ class Schema:
     """Hashable, since it is the static part of a result's pytree."""
 
     labels: Labels
-    # The names and encodings of a data frame's columns.
-    columns: Any = None
+    # None unless X was a data frame.
+    columns: Columns | None = None
     has_offset: bool = False
 
     @property
