@@ -3,14 +3,17 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
 from jaxtyping import Float
 
 from jaxlogreg._arrays import Array
+from jaxlogreg._results.display import Tabular, counted
 from jaxlogreg._results.fit import Fit
+from jaxlogreg._results.tables import describe_model
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class CrossValidation:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Tabular):
     """Held-out scores of a batch of strengths, and the fits that they choose.
 
     Attributes
@@ -37,3 +40,38 @@ class CrossValidation:
     one_se: Fit
     proba: Float[Array, "*targets n K"]
     scoring: Any
+
+    @property
+    def _scoring_name(self) -> str:
+        return self.scoring if isinstance(self.scoring, str) else getattr(self.scoring, "__name__", "score")
+
+    def _is(self, chosen: Fit) -> np.ndarray:
+        """Which members of `path` are among the `chosen` fits."""
+        fields = ("l1", "l2", "objective")
+        wanted = set(zip(*(np.ravel(getattr(chosen, name)).tolist() for name in fields), strict=True))
+        members = zip(*(np.ravel(getattr(self.path, name)).tolist() for name in fields), strict=True)
+        return np.reshape([member in wanted for member in members], self.path.shape)
+
+    def _heading(self) -> list[str]:
+        model = describe_model(self.path._schema, self.path.penalty_weight.shape[-1])
+        sizes = f"{counted(len(self.scores), 'fold')}, {counted(np.size(self.mean_score), 'fit')} in each"
+        lines = [f"Cross-validation: {model}", f"{sizes}, scored by {self._scoring_name}"]
+        if self.best.shape:
+            return [*lines, f"best and one_se have shape {self.best.shape}, one fit for each target"]
+        for name, fit in [("best", self.best), ("one_se", self.one_se)]:
+            at = self._is(fit).argmax()
+            score = f"{np.ravel(self.mean_score)[at]:.4g} (standard error {np.ravel(self.stderr)[at]:.2g})"
+            lines.append(f"{name}: l1 = {float(fit.l1):.4g}, l2 = {float(fit.l2):.4g}, score {score}")
+        return lines
+
+    def _table(self) -> dict[str, Any]:
+        members, choice = self.path._members(), self._is(self.best) + 2 * self._is(self.one_se)
+        return {
+            **{name: members[name] for name in ("member", "l1", "l2", "nonzero")},
+            "mean_score": np.ravel(self.mean_score),
+            "stderr": np.ravel(self.stderr),
+            "choice": np.array(["", "best", "one_se", "best, one_se"])[np.ravel(choice)],
+        }
+
+    def _notable_rows(self) -> list[int]:
+        return np.flatnonzero(self._is(self.best) | self._is(self.one_se)).tolist()

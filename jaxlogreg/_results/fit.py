@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,27 +10,32 @@ from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array, is_traced, namespace, numerics
 from jaxlogreg._boundary.checks import as_floats, require
+from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.labels import label_array
 from jaxlogreg._boundary.problem import broadcast_shapes
 from jaxlogreg._boundary.schema import Schema, read_weight
+from jaxlogreg._extras import import_extra
 from jaxlogreg._model.params import Params
-from jaxlogreg._results.prediction import logits_of, read_rows
+from jaxlogreg._results.display import Tabular, counted
+from jaxlogreg._results.history import History
+from jaxlogreg._results.prediction import predicted_logits
 from jaxlogreg._results.scores import score
+from jaxlogreg._results.tables import (
+    describe_model,
+    describe_statuses,
+    member_columns,
+    params_columns,
+    status_names,
+    term_names,
+    wide_names,
+    with_intercept,
+)
 from jaxlogreg._task import Status
 
 
-class History(NamedTuple):
-    """One row for the start and one after each step. In a batch or a JAX call, unused rows are NaN."""
-
-    objective: Float[Array, "*batch steps"]
-    grad_norm: Float[Array, "*batch steps"]
-    params: Params
-    passes: Float[Array, "*batch steps"]
-
-
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Fit:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit(Tabular):
     """A fitted model, as a pytree. In a batch, every array and prediction leads with the batch's axes.
 
     Attributes
@@ -115,8 +120,7 @@ class Fit:
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The logits: `(n,)` for two classes, `(n, K)` for more."""
-        rows = read_rows(self._schema, self.penalty_weight.shape[-1], X, offset)
-        return logits_of(self._schema.likelihood, self.params, *rows)
+        return predicted_logits(self._schema, self.params, X, offset)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "*batch n K"]:
         """The logarithm of each class's probability, finite at any logit."""
@@ -154,6 +158,7 @@ class Fit:
 
         A function gets `y` as the numbers of the columns of `proba`, or as proportions.
         """
+        require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
         schema, logits = self._schema, self.decision_function(X, offset=offset)
         n = logits.shape[len(self.shape)]
         if n == 0:
@@ -177,9 +182,45 @@ class Fit:
                 *(xp.asarray(part, logits.dtype) for part in (codes, weight)),
             )
 
+    def to_frame(self) -> Any:
+        """A pandas data frame: a row for each term, or in a batch a row for each member, which ends with
+        its `intercept` and a column `coef[name]` for each feature."""
+        frame = super().to_frame()
+        if not self.shape:
+            return frame
+        pandas, values = import_extra("pandas", "pandas"), with_intercept(self._schema, self.params)
+        names = wide_names(self._schema, self.penalty_weight.shape[-1])
+        return frame.join(pandas.DataFrame(values.reshape(len(frame), len(names)), columns=names))
 
-# The threshold at which no row is positive, even one whose probability rounds to 1.
-_ABOVE_ONE = np.nextafter(1, 2)
+    def _heading(self) -> list[str]:
+        model = describe_model(self._schema, self.penalty_weight.shape[-1])
+        if self.shape:
+            return [f"Batch of fits, shape {self.shape}: {model}", describe_statuses(self.status)]
+        ending = f"{status_names(self.status)[0]} after {counted(int(self.steps), 'step')}"
+        zeros = np.size(self.coef) - np.count_nonzero(self.coef)
+        sparsity = f"; {zeros:,} of {np.size(self.coef):,} coefficients are zero" if self.l1 else ""
+        strengths = f"l1 = {float(self.l1):.4g}, l2 = {float(self.l2):.4g}"
+        return [f"Fit: {model}", f"{strengths}, objective {float(self.objective):.6g}, {ending}{sparsity}"]
+
+    def _table(self) -> dict[str, Any]:
+        if not self.shape:
+            terms = term_names(self._schema, self.penalty_weight.shape[-1])
+            return {"term": terms, **params_columns(self._schema, self.params)}
+        return self._members()
+
+    def _members(self) -> dict[str, Any]:
+        used = (np.asarray(self.coef) != 0).sum(tuple(range(len(self.shape), self.coef.ndim)))
+        return member_columns(
+            self.shape, l1=self.l1, l2=self.l2, objective=self.objective, nonzero=used, steps=self.steps
+        ) | {"status": status_names(self.status)}
+
+    def _is_concrete(self) -> bool:
+        # The gradient with respect to a fit is a fit too, whose statuses are not integers.
+        return super()._is_concrete() and self.status.dtype.kind == "i"
+
+
+# The threshold at which no row is positive, even one whose probability rounds to 1 in float32.
+_ABOVE_ONE = float(np.nextafter(np.float32(1), np.float32(2)))
 
 
 def join_fits(fits: list[Fit], axis: int) -> Fit:

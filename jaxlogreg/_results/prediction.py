@@ -5,9 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced, numerics
-from jaxlogreg._boundary.features import as_jax_matrix, is_jax_matrix, read_features_like
+from jaxlogreg._boundary.columns import require_aligned
+from jaxlogreg._boundary.features import as_jax_matrix, is_jax_matrix, read_features_like, require_finite
 from jaxlogreg._boundary.problem import jax_dtype
 from jaxlogreg._boundary.schema import Schema, read_offset
 from jaxlogreg._design.matrix import Matrix, product
@@ -15,12 +17,30 @@ from jaxlogreg._model.likelihood import Likelihood
 from jaxlogreg._model.params import Params
 
 
-def read_rows(schema: Schema, d: int, X: Any, offset: Any) -> tuple[Matrix, Array | None]:
+def read_rows(
+    schema: Schema, d: int, X: Any, offset: Any, check_finite: bool = True
+) -> tuple[Matrix, Array | None]:
     """New rows for a model of `d` coefficients, and their offset as `(C, n)`."""
-    X = read_features_like(X, schema.columns, d)
+    require_aligned(X=X, offset=offset)
+    X = read_features_like(X, schema.columns, d, check_finite)
     if offset is None and schema.has_offset:
         raise ValueError("This model was fitted with an offset, so pass offset= for these rows (0 for none).")
     return X, read_offset(offset, X.shape[0], schema.likelihood)
+
+
+def predicted_logits(schema: Schema, params: Params, X: Any, offset: Any) -> Array:
+    """`logits_of` the caller's rows."""
+    likelihood = schema.likelihood
+    d = likelihood.from_caller(params.coef).shape[-1]
+    X, offset = read_rows(schema, d, X, offset, check_finite=False)
+    with np.errstate(invalid="ignore"):
+        logits = logits_of(likelihood, params, X, offset)
+        # A value that is not finite shows in its row's logits, which saves a pass over X. A BLAS may skip
+        # a coefficient of zero, though.
+        finite = isinstance(logits, np.ndarray) and params.coef.all() and math.isfinite(logits.sum())
+    if not finite:
+        require_finite(X, schema.columns)
+    return logits
 
 
 def logits_of(likelihood: Likelihood, params: Params, X: Matrix, offset: Array | None) -> Array:
