@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -36,5 +36,10 @@ class Stream:
     kept: Kept | None = None
     relay: Any = None
 
-    def __array__(self, *arguments: Any, **keywords: Any) -> np.ndarray:
-        raise ValueError("X is a Chunks, which this call cannot read piece by piece. Join the pieces first.")
+    def refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise ValueError(
+            "X is a Chunks, but this call needs all rows at once. Join the pieces, or use fit, sweep or "
+            "cross_validate with a number of folds."
+        )
+
+    __array__ = __getitem__ = __matmul__ = __len__ = refuse
