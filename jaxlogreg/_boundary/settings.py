@@ -4,13 +4,20 @@ from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxlogreg._arrays import Array, namespace
+from jaxlogreg._arrays import Array, is_traced, namespace
 from jaxlogreg._boundary.checks import as_count, as_flag, as_floats, require
 from jaxlogreg._boundary.problem import ModelKeywords, Problem
+from jaxlogreg._boundary.solver import read_solver
 from jaxlogreg._model.params import Params
 from jaxlogreg._task import Settings
+
+# Defaults of `max_steps`. A named solver's history has room set aside for all its steps.
+_STEPS, _RECORDED_STEPS, _EPOCHS = 10_000, 1000, 100
+# Steps are counted in 32 bits.
+_MOST_STEPS = 1 << 30
 
 
 class Keywords(ModelKeywords, total=False):
@@ -31,6 +38,8 @@ class Solving(NamedTuple):
     # `init`, as `(*batch, C, 1 + d)`.
     start: Array | None
     progress: bool | None
+    # The JAX key that shuffles minibatches.
+    key: Array | None = None
 
 
 def refuse_unknown(verb: str, keywords: Collection[str], known: Collection[str]) -> None:
@@ -42,20 +51,50 @@ def refuse_unknown(verb: str, keywords: Collection[str], known: Collection[str])
 
 
 def read_solving(problem: Problem, keywords: Mapping[str, Any]) -> Solving:
-    get = keywords.get
-    solver, history = get("solver", "auto"), as_flag("history", get("history", False))
-    if solver not in ("auto", "newton", "lbfgs"):
-        raise ValueError(f'solver is {solver!r}; pass "auto", "newton", "lbfgs" or an optax optimizer.')
-    max_steps = get("max_steps")
-    max_steps = (1000 if history else 10_000) if max_steps is None else as_count("max_steps", max_steps, 0)
-    progress = None if get("progress") is None else as_flag("progress", get("progress"))
-    settings = Settings(solver, max_steps, history)
-    return Solving(settings, _read_tol(get("tol"), problem), _read_init(get("init"), problem), progress)
+    get, n = keywords.get, problem.X.shape[0]
+    solver, history = read_solver(get("solver", "auto")), as_flag("history", get("history", False))
+    batch_size = _read_batch_size(get("batch_size"), solver, n)
+    if get("max_steps") is not None:
+        max_steps = min(as_count("max_steps", get("max_steps"), 0), _MOST_STEPS)
+    elif batch_size is not None:
+        max_steps = min(max(_STEPS, _EPOCHS * (n // batch_size)), _MOST_STEPS)
+    else:
+        max_steps = _RECORDED_STEPS if history and isinstance(solver, str) else _STEPS
+    return Solving(
+        Settings(solver, max_steps, history, batch_size),
+        _read_tol(get("tol"), problem, batch_size is not None),
+        _read_init(get("init"), problem),
+        None if get("progress") is None else as_flag("progress", get("progress")),
+        None if batch_size is None else _read_seed(get("seed", 0)),
+    )
 
 
-def _read_tol(tol: Any, problem: Problem) -> Array:
+def _read_batch_size(batch_size: Any, solver: Any, n: int) -> int | None:
+    if batch_size is None:
+        return None
+    if isinstance(solver, str):
+        raise ValueError(
+            f"batch_size needs an optax optimizer, and solver is {solver!r}, which uses all rows at once. "
+            "Leave batch_size out, or pass solver=optax.adam(1e-2) or the like."
+        )
+    return min(as_count("batch_size", batch_size), n)
+
+
+def _read_seed(seed: Any) -> Array:
+    """A whole number, traced or not, or a JAX key."""
+    if isinstance(seed, jax.Array) and not seed.shape:
+        if jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+            return seed
+        if is_traced(seed):
+            return jax.random.key(seed)
+        seed = seed.item()
+    with jax.core.eval_context():
+        return jax.random.key(np.uint32(as_count("seed", seed, 0) % 2**32))
+
+
+def _read_tol(tol: Any, problem: Problem, minibatches: bool) -> Array:
     if tol is None:
-        return 1e-8 if problem.dtype == np.float64 else 1e-5
+        return 1e-2 if minibatches else 1e-8 if problem.dtype == np.float64 else 1e-5
     tol = as_floats("tol", tol)
     if tol.shape:
         raise ValueError(f"tol has shape {tol.shape}; it must be one number.")

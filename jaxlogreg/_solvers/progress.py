@@ -30,14 +30,14 @@ jax.monitoring.register_event_duration_secs_listener(_CLOCK.note)
 class Progress:
     """Counts finished fits. `show` is True, False, or None for a bar that appears once a call is long."""
 
-    def __init__(self, total: int, show: bool | None) -> None:
+    def __init__(self, total: int, show: bool | None, unit: str = "fit") -> None:
         self._total, self._done, self._show, self._bar = total, 0, show, None
-        self._began = _CLOCK.now()
+        self._unit, self._began = unit, _CLOCK.now()
 
     def update(self, finished: int, note: str) -> None:
         self._done = min(self._done + finished, self._total)
         if self._bar is None and self._is_due():
-            self._bar = tqdm(total=self._total, initial=self._done, unit="fit", leave=False, miniters=0)
+            self._bar = tqdm(total=self._total, initial=self._done, unit=self._unit, leave=False, miniters=0)
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(self._done - self._bar.n)

@@ -1,14 +1,38 @@
 """The way into the solvers."""
 
+import jax
+
 from jaxlogreg._arrays import Array
 from jaxlogreg._solvers.differentiable import solve_differentiably
+from jaxlogreg._solvers.history import solve_recorded
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.safeguards import solve_safely
 from jaxlogreg._task import Settings, Solution, Task
 
 
-def solve(task: Task, tol: Array, settings: Settings, progress: Progress, host: bool) -> Solution:
-    """Every member's solution: in NumPy from a task of NumPy or SciPy arrays if `host`, else in JAX."""
-    if host:
-        return solve_safely(task, float(tol), settings, progress)
-    return solve_differentiably(task, tol, settings)
+def solve(
+    task: Task, tol: Array, settings: Settings, progress: Progress, host: bool, key: Array = None
+) -> Solution:
+    """Every member's solution: in NumPy from a task of NumPy or SciPy arrays if `host`, else in JAX.
+
+    `key` shuffles minibatches.
+    """
+    if not isinstance(settings.solver, str):
+        # Importing optax takes longer than a small fit.
+        from jaxlogreg._solvers.supplied import solve_supplied, solve_supplied_traced
+
+        if host:
+            try:
+                return solve_supplied(task, float(tol), settings, key, progress)
+            except jax.errors.UnexpectedTracerError as error:
+                raise ValueError(
+                    "solver holds a traced value, such as its learning rate. Pass X as a jax.Array, "
+                    "to make this a JAX call."
+                ) from error
+        fixed, tol = jax.lax.stop_gradient((task, tol))
+        return solve_supplied_traced(fixed, tol, settings, key)
+    if not host:
+        return solve_differentiably(task, tol, settings)
+    if settings.history:
+        return solve_recorded(task, float(tol), settings)
+    return solve_safely(task, float(tol), settings, progress)

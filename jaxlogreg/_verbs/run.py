@@ -2,15 +2,20 @@
 
 import math
 
-from jaxlogreg._arrays import Array, namespace, numerics
+import numpy as np
+
+from jaxlogreg._arrays import Array, is_traced, namespace, numerics
+from jaxlogreg._boundary import limits
 from jaxlogreg._boundary.batch import Layout, layout_of, task_for
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.settings import Solving
+from jaxlogreg._boundary.solver import refuse_l1
 from jaxlogreg._model.params import Params
-from jaxlogreg._results.fit import Fit
+from jaxlogreg._results.fit import Fit, History
+from jaxlogreg._solvers.history import history_rows, measure_trail
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.solve import solve
-from jaxlogreg._task import Solution, Task
+from jaxlogreg._task import Solution, Task, Trail
 
 
 def run(problem: Problem, l1: Array, l2: Array, solving: Solving, progress: Progress | None = None) -> Fit:
@@ -18,9 +23,10 @@ def run(problem: Problem, l1: Array, l2: Array, solving: Solving, progress: Prog
     if progress is None:
         with Progress(math.prod(layout_of(problem, l1, l2).shape), solving.progress) as progress:
             return run(problem, l1, l2, solving, progress)
+    _check_request(problem, l1, l2, solving)
     with numerics(problem.host):
         task, layout = task_for(problem, l1, l2, solving.start)
-        solution = solve(task, solving.tol, solving.settings, progress, problem.host)
+        solution = solve(task, solving.tol, solving.settings, progress, problem.host, solving.key)
         return fit_of(problem, task, layout, solution)
 
 
@@ -36,6 +42,34 @@ def fit_of(problem: Problem, task: Task, layout: Layout, solution: Solution) -> 
         xp.array(penalty_weight, problem.dtype),
         restore(solution.status),
         restore(solution.steps),
-        None,
+        None if solution.trail is None else _history(problem, task, layout, solution.trail),
         problem.schema,
+    )
+
+
+def _history(problem: Problem, task: Task, layout: Layout, trail: Trail) -> History:
+    if problem.host:
+        rows = max(np.isfinite(trail.passes).sum(1).max(), 1)
+        trail = Trail(*(part[:, :rows] for part in trail))
+    objective, grad_norm = map(layout.restore, measure_trail(task, trail, problem.host))
+    params = problem.model.likelihood.unpack(layout.restore(trail.theta))
+    return History(objective, grad_norm, params, layout.restore(trail.passes))
+
+
+def _check_request(problem: Problem, l1: Array, l2: Array, solving: Solving) -> None:
+    """Refuse what the solver cannot do, and what would not fit in memory."""
+    (n, d), outputs, settings = problem.X.shape, problem.model.likelihood.outputs, solving.settings
+    members = math.prod(layout_of(problem, l1, l2).shape)
+    if is_traced(l1) or l1.any():
+        refuse_l1(settings.solver)
+    limits.check_fits(members, outputs, d)
+    limits.check_size(
+        "The labels and weights", (math.prod(problem.lane_shape), n), "Pass fewer of them in one call."
+    )
+    if settings.solver == "newton":
+        limits.check_hessian('solver="newton"', outputs * (1 + d), 'Use solver="auto", which needs none.')
+    limits.check_size(
+        "The history",
+        (members, history_rows(n, settings), outputs * (1 + d)),
+        "Lower max_steps, or leave history out.",
     )
