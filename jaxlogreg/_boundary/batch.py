@@ -74,7 +74,7 @@ def task_for(problem: Problem, l1: Array, l2: Array, start: Array | None = None)
     y, weight, offset, l1_weight, l1, l2, start = numbers
     l2_weight = l1_weight
     if problem.standardize:
-        spread = column_moments(problem.X, weight)[1]
+        spread = column_moments(problem.X, weight if problem.host else _usable(weight))[1]
         spread = spread + (spread == 0)
         l1_weight, l2_weight = l1_weight * spread, l2_weight * spread**2
     lane = layout.flatten(np.arange(math.prod(lanes.shape), dtype=np.int32).reshape(lanes.shape))
@@ -82,6 +82,11 @@ def task_for(problem: Problem, l1: Array, l2: Array, start: Array | None = None)
     return Task(
         problem.X, y, weight, offset, l1_weight, l2_weight, lane, l1, l2, start, model, length
     ), layout
+
+
+def _usable(weight: Array) -> Array:
+    """One invalid lane of traced weights must not put NaN in the gradient of the shared X."""
+    return jnp.where(((weight >= 0).all(-1) & (weight.sum(-1) > 0))[:, None], weight, 1)
 
 
 def _normalized(problem: Problem, y: Array, weight: Array) -> Array:

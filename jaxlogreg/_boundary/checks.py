@@ -3,10 +3,13 @@
 import numbers
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 from jaxlogreg._arrays import Array, is_traced
+from jaxlogreg._design.chunks import Chunks
 
 
 def place(name: str, index: Any) -> str:
@@ -17,6 +20,10 @@ def as_array(name: str, value: Any) -> Array:
     """A tracer as it is, anything else as a NumPy array, with no copy where none is needed."""
     if is_traced(value):
         return jnp.asarray(value)
+    if isinstance(value, jax.Array) and not (value.is_fully_addressable or value.is_fully_replicated):
+        return process_allgather(value, tiled=True)
+    if isinstance(value, Chunks):
+        raise ValueError(f"{name} is a Chunks, which only fitting reads. Make this call on each piece.")
     if np.ma.is_masked(value):
         where = place(name, np.argwhere(np.ma.getmaskarray(value))[0])
         raise ValueError(f"{where} is masked. Drop or fill in missing values first.")

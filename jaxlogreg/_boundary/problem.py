@@ -12,9 +12,12 @@ from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, is_traced, namespace
 from jaxlogreg._boundary.checks import as_flag, as_floats
+from jaxlogreg._boundary.columns import Columns, matched_by_name, require_aligned
 from jaxlogreg._boundary.features import as_jax_matrix, is_jax_matrix, read_features
 from jaxlogreg._boundary.labels import Labels, read_labels
+from jaxlogreg._boundary.pieces import Table, read_chunks
 from jaxlogreg._boundary.schema import Schema, read_offset, read_weight
+from jaxlogreg._design.chunks import Chunks
 from jaxlogreg._design.matrix import Matrix
 from jaxlogreg._model.likelihood import RowLoss, likelihood_for
 from jaxlogreg._model.model import Model, Penalty
@@ -71,13 +74,17 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
     class_weight = get("class_weight")
     by_class = list(class_weight.values()) if isinstance(class_weight, Mapping) else None
     host = not is_jax_matrix(X) and not is_traced(X, y, numbers, by_class)
-    X, columns = read_features(X)
+    if isinstance(X, Chunks):
+        X, columns, y, weight = _read_pieces(X, y, keywords, host)
+    else:
+        require_aligned(X=X, y=y, sample_weight=get("sample_weight"), offset=get("offset"))
+        (X, columns), weight = read_features(X), get("sample_weight")
     n, d = X.shape
     if n == 0:
         raise ValueError("X has no rows; a fit needs at least one of each class.")
     codes, labels = read_labels(y, n, get("classes"))
     likelihood = likelihood_for(len(labels), read_function("row_loss", get("row_loss")))
-    weight, offset = read_weight(get("sample_weight"), n), read_offset(get("offset"), n, likelihood)
+    weight, offset = read_weight(weight, n), read_offset(get("offset"), n, likelihood)
     if weight is not None:
         broadcast_shapes({"y's leading axes": codes.shape[:-1], "sample_weight's": weight.shape[:-1]})
     fit_intercept = as_flag("fit_intercept", get("fit_intercept", True))
@@ -86,13 +93,25 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
         codes,
         np.ones(n) if weight is None else weight,
         offset,
-        read_penalty_weight(get("penalty_weight"), d),
+        read_penalty_weight(get("penalty_weight"), d, columns),
         _read_class_weight(class_weight, labels),
         as_flag("standardize", get("standardize", False)),
         Model(likelihood, read_function("penalty", get("penalty")), fit_intercept),
         Schema(labels, columns, offset is not None),
         host,
     )
+
+
+def _read_pieces(chunks: Chunks, y: Any, keywords: Mapping[str, Any], host: bool) -> Table:
+    if not host:
+        raise ValueError("X is a Chunks, which is read on the host. Call this outside jit, vmap and grad.")
+    if y is not None:
+        raise ValueError("X is a Chunks, whose pieces hold the labels. Leave y out.")
+    weight, progress = keywords.get("sample_weight"), keywords.get("progress")
+    table = read_chunks(chunks, None if progress is None else as_flag("progress", progress))
+    if weight is not None and table.weight is not None:
+        raise ValueError("sample_weight is given both as a keyword and in the pieces of X. Give it once.")
+    return table if weight is None else table._replace(weight=weight)
 
 
 def jax_dtype(X: Matrix, others: Any) -> np.dtype:
@@ -122,10 +141,10 @@ def read_function(name: str, function: Any) -> Any:
     return function
 
 
-def read_penalty_weight(weight: Any, d: int) -> Array:
+def read_penalty_weight(weight: Any, d: int, columns: Columns | None = None) -> Array:
     if weight is None:
         return np.ones(d)
-    weight = as_floats("penalty_weight", weight, non_negative=True)
+    weight = as_floats("penalty_weight", matched_by_name("penalty_weight", weight, columns), non_negative=True)
     if weight.shape not in ((), (d,)):
         raise ValueError(
             f"penalty_weight has shape {weight.shape}; it needs ({d},), one for each coefficient."

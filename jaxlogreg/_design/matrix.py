@@ -3,6 +3,7 @@
 
 import functools
 import mmap
+import operator
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -11,13 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
+from jax.sharding import PartitionSpec as P
 
 from jaxlogreg._arrays import Array, namespace
+from jaxlogreg._design.mesh import on_each_device, row_axes, with_automatic_axes
 from jaxlogreg._design.stream import Stream
 
 Matrix: TypeAlias = Any
 
 _CACHED_ENTRIES = 1 << 17
+_MAPPED_ENTRIES = 1 << 24
 _TYPICAL_ROWS = 9
 # A mapped file this small takes less memory than the buffers that would stream it.
 _SMALL_FILE_BYTES = 1 << 22
@@ -35,6 +39,24 @@ def is_in_memory(X: Matrix) -> bool:
     while isinstance(owner, np.ndarray):
         owner = owner.base
     return X.nbytes <= _SMALL_FILE_BYTES or not isinstance(owner, mmap.mmap)
+
+
+def streamed_dtype(dtype: np.dtype) -> np.dtype:
+    """The narrower of float32 and float64 that holds `dtype`."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def as_stream(X: Matrix) -> Stream:
+    """A mapped file as the `Stream` that it is to the solvers."""
+    if isinstance(X, Stream):
+        return X
+    return Stream(X.shape, streamed_dtype(X.dtype), lambda: (X[rows] for rows in row_slices(X, _MAPPED_ENTRIES)))
+
+
+def entry_count(X: Matrix) -> int:
+    if not isinstance(X, Stream):
+        return values(X).size
+    return X.shape[0] * X.shape[1] if X.sparsity is None else X.sparsity.entries
 
 
 def values(X: Matrix) -> Array:
@@ -67,6 +89,20 @@ def row_parts(X: Matrix, entries: int = _CACHED_ENTRIES) -> Iterator[tuple[slice
         for part in (piece[rows] for rows in row_slices(piece, entries)) if is_numpy else [piece]:
             yield slice(start, start + part.shape[0]), part
             start += part.shape[0]
+
+
+def equal_parts(X: Stream, size: int) -> Iterator[tuple[slice, Matrix]]:
+    """Like `row_parts`, with `size` rows in each run but the last, however the pieces were cut."""
+    start, end, waiting = 0, 0, []
+    for piece in X.pieces():
+        first, end = end, end + piece.shape[0]
+        while start < end:
+            stop = min(start + size, X.shape[0])
+            waiting.append(piece[max(start - first, 0) : min(stop, end) - first])
+            if stop > end:
+                break
+            yield slice(start, stop), waiting[0] if len(waiting) == 1 else stacked(waiting)
+            start, waiting = stop, []
 
 
 def stacked(parts: list[Matrix]) -> Matrix:
@@ -122,6 +158,8 @@ def typical_row(X: Matrix, weight: Array) -> Array:
     """
     if isinstance(X, Stream):
         return _typical_of_stream(X, weight)
+    if axes := row_axes(X):
+        return on_each_device(functools.partial(_typical_of_devices, axes), X, P(axes), P())(X, weight)
     xp, (n, d) = namespace(values(X), weight), X.shape
     if is_sparse(X):
         columns = entry_columns(X)
@@ -143,6 +181,12 @@ def _typical_of_stream(X: Stream, weight: Array) -> Array:
     else:
         part, weight = X.kept.X, weight[X.kept.index] * X.kept.multiplier
     return typical_row(part, weight) * (1 if X.sparsity is None else X.sparsity.full)
+
+
+def _typical_of_devices(axes: tuple[str, ...], X: Array, weight: Array) -> Array:
+    """The typical row of the device that has the most weight."""
+    weights, rows = jax.lax.all_gather(jax.lax.stop_gradient((weight.sum(), typical_row(X, weight))), axes)
+    return rows[weights.argmax()]
 
 
 def shifted(X: Matrix, centre: Array, scale: Array | None = None) -> Matrix:
@@ -177,6 +221,10 @@ def column_moments(X: Matrix, weight: Array) -> tuple[Array, Array]:
 
     A column that is constant to rounding has a standard deviation of exactly 0.
     """
+    return with_automatic_axes(_moments, X)(X, weight)
+
+
+def _moments(X: Matrix, weight: Array) -> tuple[Array, Array]:
     xp = namespace(values(X), weight)
     centre = typical_row(X, weight.sum(0))
     weight = weight / weight.sum(-1, keepdims=True)
@@ -202,7 +250,7 @@ def product(X: Matrix, coef: Array) -> Array:
 def transposed_product(X: Matrix, rows: Array) -> Array:
     """`rows @ X` for `rows` of shape `(m, n)`."""
     if _multiplies_whole(X, rows):
-        return rows @ X
+        return with_automatic_axes(operator.matmul, X)(rows, X)
     return sum(rows[:, place] @ part for place, part in row_parts(X))
 
 

@@ -24,6 +24,8 @@ class Relay:
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue = queue.SimpleQueue()
         self._stop: Future = Future()
+        # Whatever must live for as long as this does.
+        self.held: list = []
 
     def run(self, compute: Callable[[], T]) -> T:
         """Call `compute` in a second thread, and do in this one whatever it submits."""

@@ -16,7 +16,7 @@ from jax.experimental import io_callback
 from jaxlogreg._arrays import Array, bucket, pad_to, widest_float
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.blocks import Blocks, Rows, accumulate, blocks_in_memory, zeros_for
-from jaxlogreg._design.relay import Relay, Stopped
+from jaxlogreg._design.relay import Stopped
 from jaxlogreg._design.slabs import DenseSlabs, SparseSlabs, slabs_for
 
 T = TypeVar("T")
@@ -128,10 +128,9 @@ def kept_rows(rows: Rows) -> Rows:
 
 
 def streamed_blocks(rows: Rows, basis: Basis, dtype: np.dtype) -> Any:
-    relay: Relay | None = rows.X.relay
+    relay = rows.X.relay
     if relay is None:
         rows.X.refuse()
-    assert relay is not None
     feed, handle = _Feed(rows, slabs_for(rows.X)), next(_HANDLES)
     _FEEDS[handle] = feed
     relay.held.append(feed)

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Int
 
 from jaxlogreg._boundary.checks import as_array, as_count, as_floats, per_row, require
 from jaxlogreg._boundary.labels import read_groups
+from jaxlogreg._boundary.limits import check_size
 from jaxlogreg._boundary.problem import Problem
 
 
@@ -36,7 +37,9 @@ def read_folds(problem: Problem, folds: Any, groups: Any, seed: Any) -> Folds:
         fold = _stratified(strata, count, rng) if groups is None else _grouped(strata, groups, count, rng)
     else:
         fold = _fold_numbers(folds, n, groups)
-    test = fold == np.unique(fold[fold >= 0])[:, None]
+    held_out = np.unique(fold[fold >= 0])
+    check_size("The folds' weights", (len(held_out), n), 'Use fewer folds, or folds="loo".')
+    test = fold == held_out[:, None]
     return Folds(~test, test)
 
 

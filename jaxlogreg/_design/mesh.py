@@ -1,0 +1,50 @@
+"""The axes of a device mesh over which the rows of X are spread."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+T = TypeVar("T")
+
+
+def row_axes(X: Any) -> tuple[str, ...]:
+    """The automatic axes that share out the rows; none for an X on one device.
+
+    Under `jit` an array shows its mesh but not how it lies on automatic axes, so the rows are split over
+    all that divide them. If they were split over fewer, each device just takes a part of what it has.
+    """
+    if not isinstance(X, jax.Array) or (mesh := jax.typeof(X).sharding.mesh).manual_axes:
+        return ()
+    axes: tuple[str, ...] = ()
+    for name in mesh.auto_axes:
+        if mesh.shape[name] > 1 and len(X) % math.prod(mesh.shape[axis] for axis in (*axes, name)) == 0:
+            axes += (name,)
+    return axes
+
+
+def on_each_device(function: Callable, X: Any, in_specs: Any, out_specs: Any) -> Callable:
+    mesh = jax.typeof(X).sharding.mesh
+    return jax.shard_map(
+        function,
+        mesh=mesh,
+        in_specs=in_specs,
+        out_specs=out_specs,
+        axis_names=set(mesh.auto_axes),
+        check_vma=False,
+    )
+
+
+def with_automatic_axes(function: Callable[..., T], X: Any) -> Callable[..., T]:
+    """`function`, run as if any explicit axes that X is sharded over were automatic. Its results must be
+    small, for every device gets them whole.
+
+    On explicit axes each sum over rows would have to state its sharding, all through the library.
+    """
+    if not isinstance(X, jax.Array) or not any((sharding := jax.typeof(X).sharding).spec):
+        return function
+    whole = NamedSharding(sharding.mesh, P())
+    return jax.jit(jax.sharding.auto_axes(function, axes=sharding.mesh.explicit_axes, out_sharding=whole))
