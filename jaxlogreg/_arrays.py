@@ -1,9 +1,12 @@
 """Array helpers that serve NumPy and JAX alike, and the settings under which the library computes."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +14,10 @@ import numpy as np
 
 # A NumPy array in a host call, a JAX array or tracer in a JAX call.
 Array: TypeAlias = Any
+T = TypeVar("T")
+
+THREADS = min(os.cpu_count() or 1, 4)
+_ALIGNMENT = 64
 
 
 def is_traced(*trees: Any) -> bool:
@@ -47,6 +54,22 @@ def bucket(size: int, per_octave: int = 4, least: int = 1) -> int:
     """Round up to one of a few sizes, each a multiple of `least`, so that near shapes share a program."""
     unit = max(least, (1 << (max(size, 1).bit_length() - 1)) // per_octave)
     return max(-(-size // unit), 1) * unit
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """JAX on a CPU takes over an aligned buffer without copying it."""
+    size = math.prod(shape)
+    buffer = np.zeros(size + _ALIGNMENT, dtype)
+    start = -buffer.ctypes.data % _ALIGNMENT // buffer.itemsize
+    return buffer[start : start + size].reshape(shape)
+
+
+def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`function` of each item, on a few threads. NumPy, SciPy and XLA all release the interpreter's lock."""
+    if len(items) == 1:
+        return [function(items[0])]
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(function, items))
 
 
 def pad_to(array: Array, size: int, axis: int = -1, fill: float = 0) -> Array:

@@ -1,20 +1,18 @@
 """A dense block of the working copy."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, bucket, namespace, pad_to
+from jaxlogreg._arrays import Array, aligned_zeros, bucket, in_threads, namespace, pad_to
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.matrix import row_slices, shifted
 
 _BLOCK_ENTRIES = 1 << 19
-_ALIGNMENT = 64
 
 
 class Dense(NamedTuple):
@@ -34,6 +32,10 @@ class Dense(NamedTuple):
 
     def squared(self) -> "Dense":
         return Dense(self.matrix**2)
+
+    def take(self, block: Int[Array, " m"], row: Int[Array, " m"]) -> "Dense":
+        """Of a stack of blocks: some rows, as a stack of one block."""
+        return Dense(self.matrix[block, row][None])
 
     def gram(self, weight: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p p"]:
         X, (n, p) = self.matrix, self.matrix.shape
@@ -61,27 +63,15 @@ def dense_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.
     if namespace(X) is not np:
         columns = [jnp.full((n, 1), basis.ones, dtype), shifted(X, basis.centre, basis.scale).astype(dtype)]
         return Dense(pad_to(pad_to(jnp.concatenate(columns, 1), p), rows, 0).reshape(shape))
-    out = _aligned_zeros(rows * p, dtype).reshape(rows, p)
+    out = aligned_zeros((rows, p), dtype)
 
     def fill(part: slice) -> None:
-        out[:n][part, 0] = basis.ones
         with np.errstate(over="ignore"):
             if basis.scale is None:
                 np.subtract(X[part], basis.centre, out=out[:n][part, 1 : d + 1], casting="unsafe")
             else:
                 np.divide(X[part] - basis.centre, basis.scale, out=out[:n][part, 1 : d + 1], casting="unsafe")
+        out[:n][part, 0] = basis.ones
 
-    parts = list(row_slices(X, 2 * _BLOCK_ENTRIES))
-    if len(parts) == 1:
-        fill(parts[0])
-    else:
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(fill, parts))
+    in_threads(fill, list(row_slices(X, 4 * _BLOCK_ENTRIES)))
     return Dense(out.reshape(shape))
-
-
-def _aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
-    """JAX on a CPU takes over an aligned buffer without copying it."""
-    buffer = np.zeros(size + _ALIGNMENT, dtype)
-    start = -buffer.ctypes.data % _ALIGNMENT // buffer.itemsize
-    return buffer[start : start + size]

@@ -1,6 +1,7 @@
-"""A sparse working copy: X by rows and by columns, each cut into runs of equal length.
+"""A sparse working copy: X by rows and by columns, each padded to runs of equal length.
 
-Gathering runs in an unrolled sum and then adding them by owner is several times faster than `BCOO`.
+For one or two vectors, gathering runs and adding them by owner is several times faster than any of JAX's
+sparse products. For more, `BCSR` on the same arrays is, as long as the vectors come in eights.
 """
 
 import functools
@@ -9,39 +10,51 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.sparse import BCOO
+from jax.experimental.sparse import BCOO, BCSR
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, bucket, pad_to
+from jaxlogreg._arrays import Array, aligned_zeros, bucket, in_threads, pad_to
 from jaxlogreg._design.basis import Basis
+from jaxlogreg._design.dense import Dense
+from jaxlogreg._design.entries import order_by
 from jaxlogreg._design.matrix import Matrix, shifted, with_values
 
 _RUN = 8
-_GRAM_COLUMNS = 16
+_GRAM_COLUMNS = 32
 
 
 class Runs(NamedTuple):
-    source: Int[jax.Array, "run runs"]
-    value: Float[jax.Array, "run runs"]
-    owner: Int[jax.Array, " runs"]
-    # Its length is the number of owners, which `segment_sum` needs while tracing.
-    lengths: Int[jax.Array, " owners"]
+    """The entries of each owner, a row or a column, in order. `source` is their place on the other axis."""
+
+    source: Int[Array, "runs run"]
+    value: Float[Array, "runs run"]
+    owner: Int[Array, " runs"]
+    # Where each owner's entries start, as in a CSR matrix.
+    pointer: Int[Array, " owners+1"]
 
     def squared(self) -> "Runs":
         return self._replace(value=self.value**2)
 
     def times(self, vectors: Float[jax.Array, "*batch m"]) -> Float[jax.Array, "*batch owners"]:
-        # With the batch last, each entry reads one contiguous row.
-        table = vectors.reshape(-1, vectors.shape[-1]).astype(self.value.dtype).T
+        flat, owners = vectors.reshape(-1, vectors.shape[-1]).astype(self.value.dtype), len(self.pointer) - 1
+        if len(flat) <= 2:
+            sums = jnp.stack([self._gathered(vector, owners) for vector in flat])
+        else:
+            matrix = BCSR(
+                (self.value.ravel(), self.source.ravel(), self.pointer), shape=(owners, flat.shape[1])
+            )
+            sums = (matrix @ pad_to(flat, -(-len(flat) // 8) * 8, 0).T).T[: len(flat)]
+        return sums.reshape(*vectors.shape[:-1], owners)
+
+    def _gathered(self, vector: Array, owners: int) -> Array:
         terms = (
-            self.value[k][:, None]
-            * table.at[self.source[k]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            self.value[:, k]
+            * vector.at[self.source[:, k]].get(mode="promise_in_bounds", wrap_negative_indices=False)
             for k in range(_RUN)
         )
-        sums = jax.ops.segment_sum(
-            functools.reduce(jnp.add, terms), self.owner, len(self.lengths), indices_are_sorted=True
+        return jax.ops.segment_sum(
+            functools.reduce(jnp.add, terms), self.owner, owners, indices_are_sorted=True
         )
-        return sums.T.reshape(*vectors.shape[:-1], -1)
 
 
 class Sparse(NamedTuple):
@@ -53,27 +66,43 @@ class Sparse(NamedTuple):
     def dtype(self) -> np.dtype:
         return self.by_row.value.dtype
 
+    @property
+    def width(self) -> int:
+        return self.by_column.pointer.shape[-1] - 1
+
     def apply(self, theta: Float[jax.Array, "*batch p"]) -> Float[jax.Array, "*batch n"]:
         return self.by_row.times(theta) + self.ones * theta[..., :1].astype(self.dtype)
 
     def transpose(self, rows: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p"]:
         total = self.ones * rows.sum(-1, keepdims=True).astype(self.dtype)
-        return jnp.where(jnp.arange(len(self.by_column.lengths)) == 0, total, self.by_column.times(rows))
+        return jnp.where(jnp.arange(self.width) == 0, total, self.by_column.times(rows))
 
     def squared(self) -> "Sparse":
         return Sparse(self.by_row.squared(), self.by_column.squared(), self.ones)
 
     def gram(self, weight: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p p"]:
-        p = len(self.by_column.lengths)
+        p = self.width
         groups = jnp.arange(-(-p // _GRAM_COLUMNS) * _GRAM_COLUMNS).reshape(-1, _GRAM_COLUMNS)
 
         def one(row: Array) -> Array:
-            parts = jax.lax.map(
-                lambda group: self.transpose(row * self.apply(jax.nn.one_hot(group, p))), groups
-            )
-            return parts.reshape(-1, p)[:p]
+            def columns(group: Array) -> Array:
+                return self.transpose(row * self.apply(jax.nn.one_hot(group, p, dtype=self.dtype)))
+
+            return jax.lax.map(columns, groups).reshape(-1, p)[:p]
 
         return jax.lax.map(one, weight.reshape(-1, weight.shape[-1])).reshape(*weight.shape[:-1], p, p)
+
+    def take(self, block: Int[Array, " m"], row: Int[Array, " m"]) -> Dense:
+        """Of a stack of blocks: some rows, as a stack of one dense block."""
+        runs, places = self.by_row, jnp.arange(len(row))[:, None]
+        first, end = runs.pointer[block, row] // _RUN, runs.pointer[block, row + 1] // _RUN
+
+        def add_run(k: Array, matrix: Array) -> Array:
+            value = jnp.where((first + k < end)[:, None], runs.value[block, first + k], 0)
+            return matrix.at[places, runs.source[block, first + k]].add(value)
+
+        matrix = jnp.broadcast_to(self.ones[0] * (jnp.arange(self.width) == 0), (len(row), self.width))
+        return Dense(jax.lax.fori_loop(0, (end - first).max(), add_run, matrix)[None])
 
 
 def sparse_blocks(X: Matrix, basis: Basis, shape: tuple[int, int, int], dtype: np.dtype) -> Sparse:
@@ -82,37 +111,49 @@ def sparse_blocks(X: Matrix, basis: Basis, shape: tuple[int, int, int], dtype: n
     if isinstance(X, BCOO):
         inside = (X.indices < np.array(X.shape)).all(1)
         data, (row, column) = jnp.where(inside, X.data, 0).astype(dtype), jnp.where(inside, X.indices.T, 0)
-        by_row, by_column = (
-            _from_entries(data, row, column + 1, rows),
-            _from_entries(data, column + 1, row, p),
-        )
+        sides = [_cut_in_jax(data, row, column + 1, rows), _cut_in_jax(data, column + 1, row, p)]
     else:
         with np.errstate(over="ignore"):
             X = with_values(X, X.data.astype(dtype))
-        by_row = _from_compressed(X.data, X.indices + 1, np.diff(X.indptr), rows)
-        X = X.tocsc()
-        by_column = _from_compressed(X.data, X.indices, np.diff(X.indptr, prepend=0), p)
+
+        def side(by_row: bool) -> Runs:
+            if by_row:
+                X_rows = X.tocsr()
+                return _cut(X_rows.data, X_rows.indices + 1, pad_to(np.diff(X_rows.indptr), rows))
+            X_columns = X.tocsc()
+            return _cut(X_columns.data, X_columns.indices, pad_to(np.diff(X_columns.indptr, prepend=0), p))
+
+        sides = in_threads(side, [True, False])
+    by_row, by_column = jax.tree.map(lambda leaf: leaf[None], sides)
     return Sparse(by_row, by_column, np.full(1, basis.ones, dtype))
 
 
-def _from_entries(data: Array, owner: Array, index: Array, owners: int) -> Runs:
-    _, data, index = jax.lax.sort((owner, data, index), num_keys=1)
-    return _cut(data, index, jnp.bincount(owner, length=owners), len(data) // _RUN + min(owners, len(data)))
-
-
-def _from_compressed(data: Array, index: Array, lengths: Array, owners: int) -> Runs:
-    runs = bucket(int((-(-lengths // _RUN)).sum()), 8, 64)
-    data, index = pad_to(data, runs * _RUN), pad_to(index.astype(np.int32, copy=False), runs * _RUN)
-    return _cut(data, index, pad_to(lengths.astype(np.int32), owners), runs)
-
-
-@functools.partial(jax.jit, static_argnames="runs")
-def _cut(data: Array, index: Array, lengths: Array, runs: int) -> Runs:
-    """Cut entries that are sorted by owner into runs, with a leading axis for the one block."""
+def _cut(data: np.ndarray, source: np.ndarray, lengths: np.ndarray) -> Runs:
     counts = -(-lengths // _RUN)
-    owner = jnp.repeat(jnp.arange(len(lengths), dtype=np.int32), counts, total_repeat_length=runs)
-    end, first_run = jnp.cumsum(lengths), jnp.cumsum(counts) - counts
-    position = (end - lengths - _RUN * first_run)[owner] + _RUN * jnp.arange(runs) + jnp.arange(_RUN)[:, None]
-    used = position < end[owner]
-    index, data = (jnp.where(used, pad_to(array, max(len(array), 1))[position], 0) for array in (index, data))
-    return Runs(index[None], data[None], owner[None], lengths[None])
+    used = int(counts.sum())
+    # Unused runs cost a product next to nothing, so they can round the size up generously.
+    runs = bucket(used, 1 if used < 1 << 17 else 4, 64)
+    is_entry = np.repeat(
+        np.tile([True, False], len(lengths)), np.stack([lengths, -lengths % _RUN], 1).ravel()
+    )
+    padded = aligned_zeros((runs, _RUN), np.dtype(np.int32)), aligned_zeros((runs, _RUN), data.dtype)
+    for out, entries in zip(padded, (source, data), strict=True):
+        out.ravel()[: len(is_entry)][is_entry] = entries
+    owner = pad_to(np.repeat(np.arange(len(lengths), dtype=np.int32), counts), runs, fill=len(lengths) - 1)
+    pointer = np.append(0, _RUN * np.cumsum(counts))
+    return Runs(*padded, owner, pointer.astype(np.int32))
+
+
+def _cut_in_jax(data: Array, owner: Array, source: Array, owners: int) -> Runs:
+    runs = len(data) // _RUN + min(owners, len(data)) + 1
+    order, lengths = order_by(owner, owners), jnp.bincount(owner, length=owners)
+    end, pointer = jnp.cumsum(lengths), jnp.append(0, _RUN * jnp.cumsum(-(-lengths // _RUN)))
+    place = (pointer[:-1] - end + lengths)[owner[order]] + jnp.arange(len(data))
+
+    def spread(entries: Array) -> Array:
+        return jnp.zeros(runs * _RUN, entries.dtype).at[place].set(entries[order]).reshape(runs, _RUN)
+
+    owner = jnp.searchsorted(pointer[1:-1], _RUN * jnp.arange(runs), "right")
+    return Runs(
+        spread(source.astype(np.int32)), spread(data), owner.astype(np.int32), pointer.astype(np.int32)
+    )

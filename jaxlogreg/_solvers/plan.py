@@ -13,7 +13,6 @@ from jaxlogreg._design.matrix import is_sparse, values
 from jaxlogreg._solvers.state import Method
 from jaxlogreg._task import Settings, Task
 
-MOST_NEWTON_PARAMETERS = 16_384
 _MOST_AUTOMATIC_PARAMETERS = 4096
 # Below this cost a Newton step is so cheap that nothing else is worth compiling.
 _CHEAP = 2.5e7

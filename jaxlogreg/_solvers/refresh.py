@@ -41,7 +41,9 @@ def refresh(
         objective = objective.on(sample.draw(objective.blocks, scores.sum(0), method.sample))
     hessians = objective.data_hessian(members.lane, theta)
     hessians = jax.vmap(lambda *member: _with_penalties(objective, *member))(
-        hessians, theta, members.ridge.astype(theta.dtype), gauge_of(objective, members)
+        hessians,
+        theta,
+        *jax.tree.map(lambda part: part.astype(theta.dtype), (members.ridge, gauge_of(objective, members))),
     )
     return (
         Factored(jax.vmap(factorize)(hessians)) if members.lasso is None else Quadratic(hessians)

@@ -5,6 +5,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from jaxlogreg._boundary import limits
+from jaxlogreg._boundary.batch import layout_of
 from jaxlogreg._boundary.checks import as_count, refuse_traced
 from jaxlogreg._boundary.problem import read_problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
@@ -41,13 +43,15 @@ def bootstrap(
     **keywords
         As for `fit`, but for `firth`.
     """
-    refuse_unknown("bootstrap", keywords, Keywords.__annotations__)
+    refuse_unknown("bootstrap", keywords, Keywords.__annotations__.keys() - {"history"})
     refuse_traced("bootstrap", X, y, l1, l2, keywords)
     num, rng = as_count("num", num, 2), np.random.default_rng(as_count("seed", seed, 0))
     problem = read_problem(X, y, keywords)
     weight = _frequencies(problem.weight)
     solving = read_solving(problem, {**keywords, "seed": seed})
     problem, l1, l2, _ = read_grid(problem, l1, l2)
+    members = num * math.prod(layout_of(problem, l1, l2).shape)
+    limits.check_fits(members, problem.model.likelihood.outputs, problem.X.shape[1])
     fit = run(problem, l1, l2, solving)
     if problem.host and not fit.shape:
         raise_if_separated(problem, l1, l2, fit.params, fit.status)
@@ -55,7 +59,7 @@ def bootstrap(
         solving = solving._replace(start=problem.model.likelihood.pack(fit.params))
     most = max(_ENTRIES // (len(weight) * math.prod(problem.lane_shape)), 1)
     parts = []
-    with Progress(num * math.prod(fit.shape), solving.progress) as progress:
+    with Progress(members, solving.progress) as progress:
         for first in range(0, num, most):
             counts = _resample(weight, min(most, num - first), rng).reshape(
                 -1, *[1] * len(fit.shape), len(weight)
