@@ -13,7 +13,7 @@ from jax.experimental.sparse import BCOO, BCSR, JAXSparse
 from jaxlogreg._arrays import is_traced
 from jaxlogreg._boundary.checks import as_numbers
 from jaxlogreg._boundary.columns import Columns
-from jaxlogreg._design.matrix import Matrix, is_sparse, values, with_values
+from jaxlogreg._design.matrix import Matrix, first_non_finite, is_sparse, values, with_values
 
 
 def is_jax_matrix(X: Any) -> bool:
@@ -123,17 +123,19 @@ def require_finite(X: Matrix, columns: Columns | None = None) -> None:
     with jax.core.eval_context(), np.errstate(all="ignore"):
         if np.isfinite(data.sum()):
             return
-    data = np.asarray(data)
-    for index in np.argwhere(~np.isfinite(data))[:1]:
-        row, column = index if not is_sparse(X) else _entry_place(X, index[0])
+    if found := _first_non_finite_entry(X) if is_sparse(X) else first_non_finite(X):
+        row, column, value = found
         where = column if columns is None else repr(columns.feature_names[column])
         raise ValueError(
-            f"X has {data[tuple(index)]} in row {row}, column {where}. "
-            "Drop or fill in missing and infinite values first."
+            f"X has {value} in row {row}, column {where}. Drop or fill in missing and infinite values first."
         )
 
 
-def _entry_place(X: Matrix, entry: int) -> tuple[int, int]:
-    if isinstance(X, BCOO):
-        return tuple(np.asarray(X.indices)[entry])
-    return int(np.searchsorted(X.indptr, entry, "right")) - 1, X.indices[entry]
+def _first_non_finite_entry(X: Matrix) -> tuple[int, int, float] | None:
+    data = np.asarray(X.data)
+    for entry in np.flatnonzero(~np.isfinite(data))[:1]:
+        if isinstance(X, BCOO):
+            row, column = np.asarray(X.indices)[entry]
+            return row, column, data[entry]
+        return int(np.searchsorted(X.indptr, entry, "right")) - 1, X.indices[entry], data[entry]
+    return None

@@ -83,15 +83,24 @@ def label_array(y: Any, n: int) -> Array:
     return _plain("y", per_row("y", _objects_kept("y", y), n))
 
 
-def read_labels(y: Any, n: int, classes: Any) -> tuple[Array, Labels]:
-    """The codes of `y`, and its classes: `classes` if given, else those that occur."""
+def categories_of(y: Any) -> list | None:
+    """The categories, in order, of a categorical series or of a pandas frame that holds only one."""
+    if hasattr(y, "iloc") and y.shape[1:] == (1,):
+        y = y.iloc[:, 0]
+    categories = getattr(getattr(y, "dtype", None), "categories", None)
+    return categories.to_list() if categories is not None and hasattr(categories, "to_list") else None
+
+
+def read_labels(y: Any, n: int, classes: Any, categories: list | None = None) -> tuple[Array, Labels]:
+    """The codes of `y`, and its classes: `classes` if given, else those that occur, in the order of
+    `categories` or of `y`'s own."""
     array = label_array(y, n)
     if classes is not None:
         labels = _given_classes(classes)
     elif is_traced(array) or _are_proportions(array):
         labels = Labels.of(np.arange(2))
     else:
-        labels = _occurring_classes(array, getattr(getattr(y, "dtype", None), "categories", None))
+        labels = _occurring_classes(array, categories or categories_of(y))
     return labels.encode(array), labels
 
 
@@ -132,10 +141,10 @@ def _given_classes(classes: Any) -> Labels:
     return Labels.of(array)
 
 
-def _occurring_classes(y: np.ndarray, categories: Any) -> Labels:
+def _occurring_classes(y: np.ndarray, categories: list | None) -> Labels:
     classes = np.array(sorted(set(y.flat)), object) if y.dtype == object else np.unique(y)
-    if hasattr(categories, "to_list"):
-        rank = {label: position for position, label in enumerate(categories.to_list())}
+    if categories is not None:
+        rank = {label: position for position, label in enumerate(categories)}
         classes = classes[np.argsort([rank[label] for label in classes.tolist()])]
     elif y.dtype.kind == "f":
         rule = "y must hold labels, or proportions between 0 and 1, not a continuous target"
