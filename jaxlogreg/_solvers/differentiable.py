@@ -108,6 +108,8 @@ def _minimum_jvp(rebuild: Rebuild, primals: tuple, tangents: tuple) -> tuple[Min
     fixed = _task_of(rebuild, jax.lax.stop_gradient((task, closed_over)))
     face = face_of(fixed, jax.lax.stop_gradient(theta))
     inverse = InverseHessian(fixed, jax.lax.stop_gradient(theta), face)
+    if theta.dtype == jnp.float64:
+        theta = theta + inverse.sharpen(converged)
     inputs = task.replace(X=with_values(task.X, _finite(values(task.X)))), closed_over
 
     def slopes(theta: Array, inputs: Inputs) -> Minimum:

@@ -24,6 +24,8 @@ from jaxlogreg._solvers.start import _ignores_shift
 from jaxlogreg._task import Settings, Task
 
 _MOST_PRODUCTS = 10_000
+# Bounds on the squared relative error of a solution.
+_ACCURACY, _STEP_ACCURACY = {"float32": 1e-6, "float64": 1e-12}, 1e-3
 
 
 class Face(NamedTuple):
@@ -67,25 +69,40 @@ class InverseHessian:
         self.basis = basis_for(task, scaled=True)
         self.objective = objective_of(task, self.basis, theta.dtype)
         self.theta, self.face = self.basis.from_caller(theta), face
+        self.step = jnp.zeros_like(self.theta)
         self.stages = _preconditioners(task)
         sampled = any(stage.method.sample for stage in self.stages)
         self.leverage = sample.leverage(self.objective.blocks) if sampled else None
 
+    def sharpen(self, members: Bool[Array, " members"]) -> Float[jax.Array, "members C 1+d"]:
+        """Move some members by a Newton step, and return it. A gap of `tol` leaves a minimum, and so its
+        derivatives, off by the square root of `tol`."""
+        strengths = members_of(self.task, self.basis, np.arange(len(self.theta)))
+        gradient = self.objective.value_and_gradient(strengths, self.theta)[1]
+        if strengths.lasso is not None:
+            gradient = gradient + strengths.lasso[:, None] * jnp.sign(self.theta)
+        step = self._solve(jnp.where(members[:, None, None], -gradient, 0), _STEP_ACCURACY)
+        self.step = jnp.nan_to_num(step)
+        return self.basis.to_caller(self.step)
+
     def __call__(self, vector: Float[jax.Array, "members C 1+d"]) -> Float[jax.Array, "members C 1+d"]:
         """NaN for a member whose Hessian is singular along `vector`."""
         (target,) = jax.vjp(self.basis.to_caller, self.theta)[1](self.face.project(vector))
+        return self.face.project(self.basis.to_caller(self._solve(target, _ACCURACY[vector.dtype.name])))
+
+    def _solve(self, target: Thetas, accuracy: float) -> Thetas:
         size = abs(target).max((1, 2), keepdims=True)
-        target, count = target / jnp.where(size > 0, size, 1), len(vector)
+        target, count = target / jnp.where(size > 0, size, 1), len(target)
         chunks = -(-count // min(stage.most_members for stage in self.stages))
         if chunks == 1:
-            solution = self._chunk(np.arange(count), target)
+            solution = self._chunk(np.arange(count), target, accuracy)
         else:
             padded = np.minimum(np.arange(chunks * -(-count // chunks)), count - 1).reshape(chunks, -1)
-            solution = jax.lax.map(lambda index: self._chunk(index, target[index]), padded)
+            solution = jax.lax.map(lambda index: self._chunk(index, target[index], accuracy), padded)
             solution = solution.reshape(-1, *target.shape[1:])[:count]
-        return self.face.project(self.basis.to_caller(solution * size))
+        return solution * size
 
-    def _chunk(self, index: Array, target: Thetas) -> Thetas:
+    def _chunk(self, index: Array, target: Thetas, accuracy: float) -> Thetas:
         members, theta = members_of(self.task, self.basis, index), self.theta[index]
         face = Face(*(pad_to(part[index], theta.shape[-1], fill=False) for part in self.face))
         target = face.project(target)
@@ -94,12 +111,14 @@ class InverseHessian:
             return self.objective.value_and_gradient(members, theta)[1]
 
         def product(vector: Thetas) -> Thetas:
-            return face.project(jax.jvp(gradient, (theta,), (vector,))[1])
+            return face.project(jax.jvp(gradient, (theta + self.step[index],), (vector,))[1])
 
         def run(stage: Stage, search: _Search) -> _Search:
             curvature, _ = refresh(stage.method, self.objective, self.leverage, members, theta)
             precondition = _preconditioner(curvature, members, theta, face)
-            return _conjugate_gradients(product, precondition, stage, target, search)
+            # A rough preconditioner understates the error.
+            wanted = accuracy * (1 if stage.method.curvature == "full" else 0.03)
+            return _conjugate_gradients(product, precondition, target, search, wanted, stage.budget)
 
         search = run(self.stages[0], _Search(jnp.zeros_like(target), target, ~(abs(target) > 0).any((1, 2))))
         for stage in self.stages[1:]:
@@ -132,11 +151,8 @@ def _preconditioner(
 
 
 def _conjugate_gradients(
-    product: Callable, precondition: Callable, stage: Stage, target: Thetas, search: _Search
+    product: Callable, precondition: Callable, target: Thetas, search: _Search, accuracy: float, budget: float
 ) -> _Search:
-    # Bounds on the squared relative error. A rough preconditioner understates it.
-    accuracy = (1e-12 if target.dtype == np.float64 else 1e-6) * (1 if stage.method.curvature == "full" else 0.03)
-
     def dot(left: Array, right: Array) -> Array:
         return (left * right).sum((1, 2), keepdims=True)
 
@@ -154,4 +170,4 @@ def _conjugate_gradients(
 
     first = precondition(search.residual)
     start = (search, first, dot(search.residual, first), 0)
-    return jax.lax.while_loop(lambda carry: ~carry[0].done.all() & (carry[3] < stage.budget), step, start)[0]
+    return jax.lax.while_loop(lambda carry: ~carry[0].done.all() & (carry[3] < budget), step, start)[0]
