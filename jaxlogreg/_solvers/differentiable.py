@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Bool, Float
 
-from jaxlogreg._arrays import Array, pick
+from jaxlogreg._arrays import Array, numerics, pick
 from jaxlogreg._design.matrix import values, with_values
 from jaxlogreg._model.closures import closes_over_tracers, hoisted
 from jaxlogreg._model.model import Model
@@ -101,6 +101,8 @@ def _minimum(rebuild: Rebuild, inputs: Inputs, found: Minimum, converged: Array)
 
 
 @functools.partial(_minimum.defjvp, symbolic_zeros=True)
+# JAX may call this after the verb has returned.
+@numerics(host=False)
 def _minimum_jvp(rebuild: Rebuild, primals: tuple, tangents: tuple) -> tuple[Minimum, Minimum]:
     # Going through `_minimum` again makes this rule differentiable in its turn.
     minimum, converged = _minimum(rebuild, *primals), primals[2]

@@ -167,6 +167,7 @@ def test_a_fit_that_stops_short_has_no_derivative():
     assert np.isnan(jax.grad(lambda l2: jl.fit(X, y, l2=l2, max_steps=1).coef[0])(1e-3))
 
 
+@jax.numpy_dtype_promotion("standard")
 def test_a_network_learns_through_its_last_layer():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((3, 200, 6)).astype(np.float32)
