@@ -6,15 +6,16 @@ minimum moves by the inverse Hessian times the gradient's change.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.experimental.sparse import BCOO
 from jaxtyping import Bool, Float
 
-from jaxlogreg._arrays import Array, numerics, pick
-from jaxlogreg._design.matrix import values, with_values
+from jaxlogreg._arrays import Array, is_traced, numerics, pick
+from jaxlogreg._design.matrix import is_sparse, values, with_values
 from jaxlogreg._model.closures import closes_over_tracers, hoisted
 from jaxlogreg._model.model import Model
 from jaxlogreg._objective import direct_loss
@@ -35,22 +36,27 @@ def solve_differentiably(
     rebuild, closed_over, d = None, None, task.X.shape[1]
     if closes_over_tracers(task.model, d):
         rebuild, closed_over = hoisted(task.model, d, task.weight.dtype)
-    return _solve((task, closed_over), tol, extra, settings, solver, rebuild)
+    inputs = (task, closed_over)
+    if not is_traced(inputs):
+        return _solve(inputs, tol, extra, settings, solver, rebuild)
+    # As programs of their own, one compiled solver serves a fit and every derivative of it.
+    solution = _solve(*jax.lax.stop_gradient((inputs, tol, extra)), settings, solver, rebuild)
+    converged = solution.status == Status.CONVERGED.value
+    theta, objective = _jitted_minimum(rebuild, inputs, (solution.theta, solution.objective), converged)
+    return solution._replace(theta=theta, objective=objective)
 
 
 @functools.partial(jax.jit, static_argnames=("settings", "solver", "rebuild"))
 def _solve(
     inputs: Inputs, tol: Array, extra: tuple, settings: Settings, solver: Callable, rebuild: Rebuild
 ) -> Solution:
-    fixed, tol, extra = jax.lax.stop_gradient((inputs, tol, extra))
-    valid = _valid(fixed[0])
-    solution = solver(_task_of(rebuild, _with_valid_members(fixed)), tol, settings, *extra)
+    valid = _valid(inputs[0])
+    solution = solver(_task_of(rebuild, _with_valid_members(inputs)), tol, settings, *extra)
     status = jnp.where(valid, solution.status, Status.INVALID.value)
     theta, objective, trail = jax.tree.map(
         lambda leaf: _where(status != Status.INVALID.value, leaf, jnp.nan),
         (solution.theta, solution.objective, solution.trail),
     )
-    theta, objective = _minimum(rebuild, inputs, (theta, objective), status == Status.CONVERGED.value)
     steps = jnp.where(valid, solution.steps, 0)
     return solution._replace(theta=theta, objective=objective, status=status, steps=steps, trail=trail)
 
@@ -100,6 +106,23 @@ def _minimum(rebuild: Rebuild, inputs: Inputs, found: Minimum, converged: Array)
     return found
 
 
+_jitted_minimum = jax.jit(_minimum, static_argnums=0)
+
+
+class _Entries(NamedTuple):
+    """A sparse X whose product, unlike `BCOO`'s own, has derivatives in the entries under `vmap`."""
+
+    X: BCOO
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.X.shape
+
+    def __matmul__(self, coef: Float[jax.Array, "d m"]) -> Float[jax.Array, "n m"]:
+        rows, columns = self.X.indices.T
+        return jax.ops.segment_sum(self.X.data[:, None] * coef[columns], rows, self.shape[0])
+
+
 @functools.partial(_minimum.defjvp, symbolic_zeros=True)
 # JAX may call this after the verb has returned.
 @numerics(host=False)
@@ -112,7 +135,8 @@ def _minimum_jvp(rebuild: Rebuild, primals: tuple, tangents: tuple) -> tuple[Min
     inverse = InverseHessian(fixed, jax.lax.stop_gradient(theta), face)
     if theta.dtype == jnp.float64:
         theta = theta + inverse.sharpen(converged)
-    inputs = task.replace(X=with_values(task.X, _finite(values(task.X)))), closed_over
+    X = with_values(task.X, _finite(values(task.X)))
+    inputs = task.replace(X=_Entries(X) if is_sparse(X) else X), closed_over
 
     def slopes(theta: Array, inputs: Inputs) -> Minimum:
         each = jax.vmap(jax.value_and_grad(direct_loss), (0, None, 0))

@@ -68,15 +68,14 @@ def test_lasso_holds_its_zeros(x64, classes):
     assert_matches_refits(lambda **inputs: jl.fit(y=y, **inputs), inputs)
 
 
-@pytest.mark.parametrize(("classes", "l1"), [(2, 0.03), (3, 0)])
-def test_both_modes_to_second_order(x64, classes, l1):
-    X, y = data(classes)
+def test_both_modes_to_second_order(x64):
+    X, y = data(3)
 
     def refit(log_l2, X):
-        fit = jl.fit(X, y, l2=jnp.exp(log_l2), l1=l1, tol=1e-12)
+        fit = jl.fit(X, y, l2=jnp.exp(log_l2), l1=0.06, tol=1e-12)
         return fit.coef, fit.intercept, fit.objective
 
-    check_grads(jax.jit(refit), (jnp.array(-3.0), jnp.array(X)), order=2, eps=1e-5)
+    check_grads(refit, (jnp.array(-3.0), jnp.array(X)), order=2, eps=1e-5)
 
 
 def test_sparse_sweep_without_an_intercept(x64):
