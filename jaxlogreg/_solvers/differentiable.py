@@ -20,6 +20,7 @@ from jaxlogreg._model.closures import closes_over_tracers, hoisted
 from jaxlogreg._model.model import Model
 from jaxlogreg._objective import direct_loss
 from jaxlogreg._solvers.inverse_hessian import InverseHessian, face_of
+from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.traced import solve_traced
 from jaxlogreg._task import Settings, Solution, Status, Task, valid_members
 
@@ -42,7 +43,11 @@ def solve_differentiably(
     # As programs of their own, one compiled solver serves a fit and every derivative of it.
     solution = _solve(*jax.lax.stop_gradient((inputs, tol, extra)), settings, solver, rebuild)
     converged = solution.status == Status.CONVERGED.value
-    theta, objective = _jitted_minimum(rebuild, inputs, (solution.theta, solution.objective), converged)
+    # Damped Newton ends on an exact step, which leaves nothing to sharpen.
+    sharp = solver is solve_traced and stages_for(task, settings)[0].method.exact
+    theta, objective = _jitted_minimum(
+        rebuild, sharp, inputs, (solution.theta, solution.objective), converged
+    )
     return solution._replace(theta=theta, objective=objective)
 
 
@@ -100,13 +105,13 @@ def _with_valid_members(inputs: Inputs) -> Inputs:
     ), inputs[1]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _minimum(rebuild: Rebuild, inputs: Inputs, found: Minimum, converged: Array) -> Minimum:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _minimum(rebuild: Rebuild, sharp: bool, inputs: Inputs, found: Minimum, converged: Array) -> Minimum:
     """The minimum that the solver found, as a function of the inputs."""
     return found
 
 
-_jitted_minimum = jax.jit(_minimum, static_argnums=0)
+_jitted_minimum = jax.jit(_minimum, static_argnums=(0, 1))
 
 
 class _Entries(NamedTuple):
@@ -126,14 +131,14 @@ class _Entries(NamedTuple):
 @functools.partial(_minimum.defjvp, symbolic_zeros=True)
 # JAX may call this after the verb has returned.
 @numerics(host=False)
-def _minimum_jvp(rebuild: Rebuild, primals: tuple, tangents: tuple) -> tuple[Minimum, Minimum]:
+def _minimum_jvp(rebuild: Rebuild, sharp: bool, primals: tuple, tangents: tuple) -> tuple[Minimum, Minimum]:
     # Going through `_minimum` again makes this rule differentiable in its turn.
-    minimum, converged = _minimum(rebuild, *primals), primals[2]
+    minimum, converged = _minimum(rebuild, sharp, *primals), primals[2]
     theta, (task, closed_over) = _where(converged, minimum[0], 0), _with_valid_members(primals[0])
     fixed = _task_of(rebuild, jax.lax.stop_gradient((task, closed_over)))
     face = face_of(fixed, jax.lax.stop_gradient(theta))
     inverse = InverseHessian(fixed, jax.lax.stop_gradient(theta), face)
-    if theta.dtype == jnp.float64:
+    if theta.dtype == jnp.float64 and not sharp:
         theta = theta + inverse.sharpen(converged)
     X = with_values(task.X, _finite(values(task.X)))
     inputs = task.replace(X=_Entries(X) if is_sparse(X) else X), closed_over

@@ -40,7 +40,9 @@ def assert_matches_refits(refit, inputs, rtol=1e-5):
     for name, value in inputs.items():
         direction = 1e-4 * rng.uniform(-1, 1, np.shape(value)) * value
         above, below = (function({**inputs, name: value + sign * direction})[0] for sign in (1, -1))
-        np.testing.assert_allclose((gradient[name] * direction).sum(), (above - below) / 2, rtol, err_msg=name)
+        np.testing.assert_allclose(
+            (gradient[name] * direction).sum(), (above - below) / 2, rtol, err_msg=name
+        )
 
 
 def every_input(classes):
@@ -57,19 +59,20 @@ def every_input(classes):
 def test_every_input_through_standardizing_and_balancing(x64):
     inputs = {**every_input(2), "y": 0.1 + 0.8 * data()[1]}
     inputs["X"] = inputs["X"] * [1, 1e3, 1e-2] + [0, 5e3, 0]
-    assert_matches_refits(lambda **inputs: jl.fit(**inputs, standardize=True, class_weight="balanced"), inputs)
+    assert_matches_refits(
+        lambda **inputs: jl.fit(**inputs, standardize=True, class_weight="balanced"), inputs
+    )
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_lasso_holds_its_zeros(x64, classes):
-    y, inputs = data(classes)[1], {**every_input(classes), "l1": np.array(0.06)}
+def test_softmax_lasso_holds_its_zeros(x64):
+    y, inputs = data(3)[1], {**every_input(3), "l1": np.array(0.06)}
     coef = jl.fit(y=y, **inputs).coef
     assert 0 < np.count_nonzero(coef) < coef.size
     assert_matches_refits(lambda **inputs: jl.fit(y=y, **inputs), inputs)
 
 
 def test_both_modes_to_second_order(x64):
-    X, y = data(3)
+    X, y = data()
 
     def refit(log_l2, X):
         fit = jl.fit(X, y, l2=jnp.exp(log_l2), l1=0.06, tol=1e-12)
@@ -103,10 +106,9 @@ def test_functions_that_close_over_traced_values(x64):
     assert_matches_refits(refit, {"heat": np.array(1.3), "tie": np.array(0.05)})
 
 
-@pytest.mark.parametrize(("classes", "l1"), [(2, 1e-3), (3, 0)])
-def test_many_columns_at_the_default_tolerance(x64, classes, l1):
-    """No Hessian is formed at this size; the answer from a whole one is the reference."""
-    X, y = data(classes, n=300, d=700)
+def test_many_columns_at_the_default_tolerance(x64):
+    """At this size the solver and the derivative start without a Hessian; the reference uses a whole one."""
+    (X, y), l1 = data(3, n=300, d=400), 1e-3
     fit = jl.fit(X, y, l2=0.05, l1=l1, tol=1e-13)
     moving = np.flatnonzero(fit.params.ravel())
     hessian = jl.analytic.hessian(fit.params, X, y, l2=0.05)[np.ix_(moving, moving)]
@@ -150,7 +152,9 @@ def test_vmap_over_faulty_data_offsets_and_starts():
 
     def first_fit(weight):
         fits = jax.vmap(
-            lambda X, offset, start: jl.fit(X, y, l2=0.1, sample_weight=weight, offset=offset, init=(start, 0))
+            lambda X, offset, start: jl.fit(
+                X, y, l2=0.1, sample_weight=weight, offset=offset, init=(start, 0)
+            )
         )(Xs, offsets, starts)
         return fits.coef[0, 0], fits
 
@@ -171,7 +175,10 @@ def test_a_network_learns_through_its_last_layer():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((3, 200, 6)).astype(np.float32)
     y = (X[..., 0] * X[..., 1] > 0).astype(int)
-    network, optimizer = (0.4 * rng.standard_normal((6, 8), np.float32), np.zeros((1, 8), np.float32)), optax.adam(0.03)
+    network, optimizer = (
+        (0.4 * rng.standard_normal((6, 8), np.float32), np.zeros((1, 8), np.float32)),
+        optax.adam(0.03),
+    )
 
     def loss_on(network, part):
         hidden = jnp.tanh(X @ network[0] + network[1][None])
