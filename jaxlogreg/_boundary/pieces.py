@@ -14,7 +14,7 @@ import scipy.sparse
 from jaxlogreg._boundary.checks import as_floats, per_row
 from jaxlogreg._boundary.columns import Columns, require_aligned
 from jaxlogreg._boundary.features import gather_columns, is_frame, read_features_like, read_matrix
-from jaxlogreg._boundary.labels import label_array
+from jaxlogreg._boundary.labels import categories_of, label_array
 from jaxlogreg._design.chunks import Chunks
 from jaxlogreg._design.matrix import Matrix, is_sparse, on_host, streamed_dtype
 from jaxlogreg._design.stream import Sparsity, Stream
@@ -37,6 +37,8 @@ class Table(NamedTuple):
     columns: Columns | None
     y: np.ndarray
     weight: np.ndarray | None
+    # The order of categorical labels.
+    categories: list | None
 
 
 class _Fingerprint:
@@ -50,10 +52,16 @@ class _Fingerprint:
         X, y, weight = piece
         self.rows += len(y)
         is_text = y.dtype.kind in "OUS"
-        labels = ("\0".join(map(str, y.tolist())) + "\0").encode(errors="replace") if is_text else y.astype(float)
+        labels = (
+            ("\0".join(map(str, y.tolist())) + "\0").encode(errors="replace") if is_text else y.astype(float)
+        )
         parts = {"X": X, "y": labels, "sample_weight": b"" if weight is None else weight}
         if is_sparse(X):
-            parts |= {"X": X.data, "X's columns": X.indices.astype(int), "X's rows": np.diff(X.indptr).astype(int)}
+            parts |= {
+                "X": X.data,
+                "X's columns": X.indices.astype(int),
+                "X's rows": np.diff(X.indptr).astype(int),
+            }
         for name, part in parts.items():
             self.sums[name] = zlib.crc32(part, self.sums[name])
 
@@ -67,7 +75,9 @@ class _Fingerprint:
 def _require_rows(rows: int, expected: int) -> None:
     if rows != expected:
         later = "more" if rows > expected else f"{rows:,}"
-        raise ValueError(f"Chunks gave {expected:,} rows on one pass, and {later} on a later one. {_SAME_ROWS}")
+        raise ValueError(
+            f"Chunks gave {expected:,} rows on one pass, and {later} on a later one. {_SAME_ROWS}"
+        )
 
 
 class _Reader:
@@ -75,6 +85,7 @@ class _Reader:
         self.chunks = chunks
         self.settings = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
         self.columns: Columns | None = None
+        self.categories: list = []
         # The first piece, with no rows: the others must be like it.
         self.like: Piece | None = None
 
@@ -116,6 +127,7 @@ class _Reader:
                 weight = np.array(per_row("sample_weight", weight, n)) if weight.ndim else np.full(n, weight)
             if y.ndim > 1 or np.ndim(weight) > 1:
                 raise ValueError("y and sample_weight must hold one value for each row.")
+            self.categories = max(self.categories, categories_of(piece.y) or [], key=len)
             self.like = self.like or Piece(X[:0].copy(), y[:0].copy(), None if weight is None else 1)
             return _conformed(Piece(X, y, weight), self.like)
         except ValueError as error:
@@ -201,4 +213,7 @@ def _surveyed(reader: _Reader, pieces: Iterable[Piece]) -> Table:
     sparsity = None if counts is None else Sparsity(int(counts.sum()), longest_row, counts == n)
     stream = Stream((n, X.shape[1]), dtype, lambda: reader.again(fingerprint), sparsity)
     weight = None if weights[0] is None else np.concatenate(weights)
-    return Table(stream, reader.columns, np.concatenate(labels), weight)
+    y = np.concatenate(labels)
+    # Pieces that each declare only their own categories say nothing of the order.
+    is_ordered = reader.categories and set(y.tolist()).issubset(reader.categories)
+    return Table(stream, reader.columns, y, weight, reader.categories if is_ordered else None)

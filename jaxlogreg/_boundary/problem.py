@@ -75,14 +75,14 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
     by_class = list(class_weight.values()) if isinstance(class_weight, Mapping) else None
     host = not is_jax_matrix(X) and not is_traced(X, y, numbers, by_class)
     if isinstance(X, Chunks):
-        X, columns, y, weight = _read_pieces(X, y, keywords, host)
+        X, columns, y, weight, categories = _read_pieces(X, y, keywords, host)
     else:
         require_aligned(X=X, y=y, sample_weight=get("sample_weight"), offset=get("offset"))
-        (X, columns), weight = read_features(X), get("sample_weight")
+        (X, columns), weight, categories = read_features(X), get("sample_weight"), None
     n, d = X.shape
     if n == 0:
         raise ValueError("X has no rows; a fit needs at least one of each class.")
-    codes, labels = read_labels(y, n, get("classes"))
+    codes, labels = read_labels(y, n, get("classes"), categories)
     likelihood = likelihood_for(len(labels), read_function("row_loss", get("row_loss")))
     weight, offset = read_weight(weight, n), read_offset(get("offset"), n, likelihood)
     if weight is not None:
@@ -144,7 +144,9 @@ def read_function(name: str, function: Any) -> Any:
 def read_penalty_weight(weight: Any, d: int, columns: Columns | None = None) -> Array:
     if weight is None:
         return np.ones(d)
-    weight = as_floats("penalty_weight", matched_by_name("penalty_weight", weight, columns), non_negative=True)
+    weight = as_floats(
+        "penalty_weight", matched_by_name("penalty_weight", weight, columns), non_negative=True
+    )
     if weight.shape not in ((), (d,)):
         raise ValueError(
             f"penalty_weight has shape {weight.shape}; it needs ({d},), one for each coefficient."

@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
-from jax.sharding import PartitionSpec as P
 
 from jaxlogreg._arrays import Array, namespace
-from jaxlogreg._design.mesh import on_each_device, row_axes, with_automatic_axes
+from jaxlogreg._design.mesh import by_device, row_axes, with_automatic_axes
 from jaxlogreg._design.stream import Stream
 
 Matrix: TypeAlias = Any
@@ -50,7 +49,9 @@ def as_stream(X: Matrix) -> Stream:
     """A mapped file as the `Stream` that it is to the solvers."""
     if isinstance(X, Stream):
         return X
-    return Stream(X.shape, streamed_dtype(X.dtype), lambda: (X[rows] for rows in row_slices(X, _MAPPED_ENTRIES)))
+    return Stream(
+        X.shape, streamed_dtype(X.dtype), lambda: (X[rows] for rows in row_slices(X, _MAPPED_ENTRIES))
+    )
 
 
 def entry_count(X: Matrix) -> int:
@@ -158,8 +159,10 @@ def typical_row(X: Matrix, weight: Array) -> Array:
     """
     if isinstance(X, Stream):
         return _typical_of_stream(X, weight)
-    if axes := row_axes(X):
-        return on_each_device(functools.partial(_typical_of_devices, axes), X, P(axes), P())(X, weight)
+    return (_typical_of_devices if row_axes(X) else _typical_of_rows)(X, weight)
+
+
+def _typical_of_rows(X: Matrix, weight: Array) -> Array:
     xp, (n, d) = namespace(values(X), weight), X.shape
     if is_sparse(X):
         columns = entry_columns(X)
@@ -183,10 +186,12 @@ def _typical_of_stream(X: Stream, weight: Array) -> Array:
     return typical_row(part, weight) * (1 if X.sparsity is None else X.sparsity.full)
 
 
-def _typical_of_devices(axes: tuple[str, ...], X: Array, weight: Array) -> Array:
+@jax.jit
+def _typical_of_devices(X: Array, weight: Array) -> Array:
     """The typical row of the device that has the most weight."""
-    weights, rows = jax.lax.all_gather(jax.lax.stop_gradient((weight.sum(), typical_row(X, weight))), axes)
-    return rows[weights.argmax()]
+    X, weight = by_device(X, X), by_device(X, weight)
+    heaviest = jnp.arange(len(X)) == weight.sum(1).argmax()
+    return jnp.where(heaviest[:, None], jax.vmap(_typical_of_rows)(X, weight), 0).sum(0)
 
 
 def shifted(X: Matrix, centre: Array, scale: Array | None = None) -> Matrix:

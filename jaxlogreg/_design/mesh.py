@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -26,16 +27,15 @@ def row_axes(X: Any) -> tuple[str, ...]:
     return axes
 
 
-def on_each_device(function: Callable, X: Any, in_specs: Any, out_specs: Any) -> Callable:
-    mesh = jax.typeof(X).sharding.mesh
-    return jax.shard_map(
-        function,
-        mesh=mesh,
-        in_specs=in_specs,
-        out_specs=out_specs,
-        axis_names=set(mesh.auto_axes),
-        check_vma=False,
-    )
+def by_device(X: Any, array: Any, axis: int = 0) -> Any:
+    """`array`, whose `axis` runs over the rows of X, with a new first axis for the devices that hold them.
+
+    A `vmap` over that axis runs on each device's own rows. Unlike `shard_map`, it may close over arrays.
+    """
+    axes, mesh, shape = row_axes(X), jax.typeof(X).sharding.mesh, array.shape
+    devices = math.prod(mesh.shape[name] for name in axes)
+    split = jnp.reshape(array, (*shape[:axis], devices, shape[axis] // devices, *shape[axis + 1 :]))
+    return jax.lax.with_sharding_constraint(jnp.moveaxis(split, axis, 0), NamedSharding(mesh, P(axes)))
 
 
 def with_automatic_axes(function: Callable[..., T], X: Any) -> Callable[..., T]:
@@ -47,4 +47,4 @@ def with_automatic_axes(function: Callable[..., T], X: Any) -> Callable[..., T]:
     if not isinstance(X, jax.Array) or not any((sharding := jax.typeof(X).sharding).spec):
         return function
     whole = NamedSharding(sharding.mesh, P())
-    return jax.jit(jax.sharding.auto_axes(function, axes=sharding.mesh.explicit_axes, out_sharding=whole))
+    return jax.sharding.auto_axes(function, axes=sharding.mesh.explicit_axes, out_sharding=whole)

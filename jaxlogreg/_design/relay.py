@@ -5,8 +5,10 @@ errors and Ctrl-C arrive in ordinary Python rather than inside a compiled loop.
 """
 
 import collections
+import contextlib
 import contextvars
 import queue
+import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -24,12 +26,13 @@ class Relay:
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue = queue.SimpleQueue()
         self._stop: Future = Future()
-        # Whatever must live for as long as this does.
-        self.held: list = []
+        self._reader = threading.current_thread()
+        # Closed once the computing has ended.
+        self.scope = contextlib.ExitStack()
 
     def run(self, compute: Callable[[], T]) -> T:
         """Call `compute` in a second thread, and do in this one whatever it submits."""
-        with ThreadPoolExecutor(1, "jaxlogreg") as pool:
+        with self.scope, ThreadPoolExecutor(1, "jaxlogreg") as pool:
             try:
                 outcome = pool.submit(contextvars.copy_context().run, compute)
                 outcome.add_done_callback(lambda _: self._jobs.put(None))
@@ -44,6 +47,9 @@ class Relay:
 
     def iterate(self, items: Generator[T, None, None]) -> Generator[T, None, None]:
         """The same items, made a little ahead by the reading thread. None of them may be None."""
+        if threading.current_thread() is self._reader:
+            yield from items
+            return
         ahead = collections.deque(self._submit(next, items, None) for _ in range(_READ_AHEAD))
         try:
             while (item := self._result(ahead.popleft())) is not None:

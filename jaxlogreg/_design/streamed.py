@@ -4,7 +4,6 @@ read ahead."""
 import dataclasses
 import functools
 import itertools
-import weakref
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
@@ -35,7 +34,9 @@ class _Feed:
     @property
     def shapes(self) -> Rows:
         per_row = self._per_row(slice(0))
-        return Rows(self.slabs.shapes, *jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), per_row))
+        return Rows(
+            self.slabs.shapes, *jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), per_row)
+        )
 
     def _per_row(self, place: slice) -> tuple:
         blocks, size = self.slabs.blocks, self.slabs.rows
@@ -62,7 +63,7 @@ class _Feed:
 
 
 # Compiled code names its feed by a number, so that one program serves every stream of its shape.
-_FEEDS: weakref.WeakValueDictionary[int, _Feed] = weakref.WeakValueDictionary()
+_FEEDS: dict[int, _Feed] = {}
 _HANDLES = itertools.count()
 
 
@@ -112,8 +113,14 @@ class Streamed:
             _, first, total = carry
             shapes = jax.ShapeDtypeStruct((), np.int32), words
             # Ordering keeps two passes from reading the source at once.
-            used, slab = io_callback(functools.partial(_fetch, words), shapes, self.handle, first, ordered=True)
-            return used, jnp.asarray(False), accumulate(functools.partial(of_block, slab), combine, used, total)
+            used, slab = io_callback(
+                functools.partial(_fetch, words), shapes, self.handle, first, ordered=True
+            )
+            return (
+                used,
+                jnp.asarray(False),
+                accumulate(functools.partial(of_block, slab), combine, used, total),
+            )
 
         start = jnp.int32(1), jnp.asarray(True), zeros_for(of_block, words, np.int32(0))
         last, _, total = jax.lax.while_loop(lambda carry: carry[0] > 0, of_slab, start)
@@ -133,6 +140,6 @@ def streamed_blocks(rows: Rows, basis: Basis, dtype: np.dtype) -> Any:
         rows.X.refuse()
     feed, handle = _Feed(rows, slabs_for(rows.X)), next(_HANDLES)
     _FEEDS[handle] = feed
-    relay.held.append(feed)
+    relay.scope.callback(_FEEDS.pop, handle)
     resident = blocks_in_memory(kept_rows(rows), basis, dtype)
     return Streamed(np.int32(handle), basis, resident, feed.slabs, feed.shapes)

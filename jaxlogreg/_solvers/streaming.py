@@ -55,6 +55,12 @@ def solve_streamed(
     solve: Callable[[Task, Any], Solution], task: Task, settings: Settings, progress: Progress
 ) -> Solution:
     """`solve(task, progress)`, with X open for compiled code to read."""
+    if settings.history or not isinstance(settings.solver, str):
+        wanted = "history=True" if settings.history else "An optax solver"
+        raise ValueError(
+            f"{wanted} needs X in memory, and this X is read in pieces. Leave that out, or load X, as "
+            "np.array(X) does for a memmap."
+        )
     X, relay, likelihood = matrix.as_stream(task.X), Relay(), task.model.likelihood
     passes, default_device = _Passes(X, progress, relay), jax.config.jax_default_device
     X = dataclasses.replace(X, pieces=lambda: relay.iterate(passes.pieces()), relay=relay)
@@ -64,7 +70,7 @@ def solve_streamed(
         with numerics(host=True), jax.default_device(default_device):
             kept = keep_rows(X, task.y[0], task.weight, likelihood.classes, likelihood.outputs)
             opened = task.replace(X=dataclasses.replace(X, kept=kept))
-            if task.start is None and isinstance(settings.solver, str) and not settings.history:
+            if task.start is None:
                 opened = opened.replace(start=_sample_solutions(opened, passes))
             return solve(opened, passes)
 

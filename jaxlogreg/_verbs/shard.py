@@ -58,13 +58,19 @@ def _read(X: Any, y: Any, weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarr
     require_aligned(X=X, y=y, sample_weight=weight)
     X, columns = read_features(on_host(X))
     if is_sparse(X):
-        raise ValueError("X is sparse, and shard takes dense rows. Use X.toarray(), or stream it with Chunks.")
+        raise ValueError(
+            "X is sparse, and shard takes dense rows. Use X.toarray(), or stream it with Chunks."
+        )
     if columns is not None and not columns.is_numeric:
-        raise ValueError("X has categorical columns, whose levels a JAX array cannot keep. Encode them first.")
+        raise ValueError(
+            "X has categorical columns, whose levels a JAX array cannot keep. Encode them first."
+        )
     y, weight = label_array(y, len(X)), as_floats("sample_weight", 1 if weight is None else weight, True)
     weight = per_row("sample_weight", weight, len(X)) if weight.ndim else np.broadcast_to(weight, len(X))
     if y.ndim > 1 or weight.ndim > 1:
-        raise ValueError("y and sample_weight must hold one value for each row. Shard each target on its own.")
+        raise ValueError(
+            "y and sample_weight must hold one value for each row. Shard each target on its own."
+        )
     if y.dtype.kind not in "biuf":
         raise ValueError("y holds text, which a JAX array cannot. Number the classes alike on every process.")
     for name, array in (("X", X), ("y", y)):
