@@ -10,10 +10,13 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR, JAXSparse
 
-from jaxlogreg._arrays import is_traced
+from jaxlogreg._arrays import THREADS, Array, in_threads, is_traced
 from jaxlogreg._boundary.checks import as_numbers
 from jaxlogreg._boundary.columns import Columns
+from jaxlogreg._design.entries import without_duplicates
 from jaxlogreg._design.matrix import Matrix, first_non_finite, is_sparse, values, with_values
+
+_THREADED_ENTRIES = 1 << 22
 
 
 def is_jax_matrix(X: Any) -> bool:
@@ -112,23 +115,34 @@ def _canonical_bcoo(X: Any) -> BCOO:
     X = X.to_bcoo() if isinstance(X, BCSR) else X
     if X.n_batch or X.n_dense:
         X = X.update_layout(n_batch=0, n_dense=0, on_inefficient=None)
-    return X if X.unique_indices else X.sum_duplicates(nse=X.nse)
+    return X if X.unique_indices else without_duplicates(X)
 
 
 def require_finite(X: Matrix, columns: Columns | None = None) -> None:
     data = values(X)
     if is_traced(data) or data.dtype.kind in "biu":
         return
-    # A sum needs no temporary, and is finite in all but the case that matters and the odd overflow.
-    with jax.core.eval_context(), np.errstate(all="ignore"):
-        if np.isfinite(data.sum()):
-            return
+    if all(in_threads(_has_finite_sum, _shares(data))):
+        return
     if found := _first_non_finite_entry(X) if is_sparse(X) else first_non_finite(X):
         row, column, value = found
         where = column if columns is None else repr(columns.feature_names[column])
         raise ValueError(
             f"X has {value} in row {row}, column {where}. Drop or fill in missing and infinite values first."
         )
+
+
+def _shares(data: Array) -> list[Array]:
+    """A large array in one part for each thread, cut along the axis that keeps each part contiguous."""
+    if not isinstance(data, np.ndarray) or data.size < _THREADED_ENTRIES:
+        return [data]
+    return np.array_split(data.T if data.flags.f_contiguous else data, THREADS)
+
+
+def _has_finite_sum(data: Array) -> bool:
+    # A sum needs no temporary, and is finite in all but the case that matters and the odd overflow.
+    with jax.core.eval_context(), np.errstate(all="ignore"):
+        return bool(np.isfinite(data.sum()))
 
 
 def _first_non_finite_entry(X: Matrix) -> tuple[int, int, float] | None:

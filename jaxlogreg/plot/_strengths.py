@@ -26,7 +26,8 @@ _BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "fr
 
 
 def path(fit: Fit, *, names: Any = None, ax: Axes | None = None) -> Axes:
-    """Each coefficient of a sweep against the strength. The seven that grow largest are named.
+    """Each coefficient of a sweep against the strength. Seven are named: the first to leave zero,
+    and among equals the largest.
 
     `names` gives one name to each feature, in place of the fit's own. Fits that did not converge leave gaps.
     """
@@ -38,8 +39,8 @@ def path(fit: Fit, *, names: Any = None, ax: Axes | None = None) -> Axes:
     strength = np.ravel(getattr(fit, name))
     order, features = np.argsort(strength), read_names(fit, names)
     coef = np.where(np.ravel(fit.converged)[:, None], np.reshape(fit.coef, (len(order), -1)), np.nan)[order]
-    size = np.nan_to_num(abs(coef)).max(0)
-    ranked, ax = np.argsort(-size, kind="stable")[: np.count_nonzero(size)], axes(ax)
+    sizes, ax = np.nan_to_num(abs(coef)), axes(ax)
+    ranked = np.lexsort((-sizes.max(0), -np.count_nonzero(sizes, 0)))[: sizes.any(0).sum()]
     _strength_axis(ax, name, strength)
     entries: list = []
     for place, colour in zip(ranked[:_NAMED_LINES], PALETTE, strict=False):

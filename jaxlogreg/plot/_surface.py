@@ -100,8 +100,8 @@ def _surface(ax: Axes, model: Any, X: np.ndarray, threshold: float) -> list:
     if len(proba) > 2:
         _regions(ax, across, up, proba)
         return []
-    pale = ListedColormap(DIVERGING(np.linspace(0.2, 0.8, 256)))
-    image = ax.contourf(across, up, proba[1], np.linspace(0, 1, 21), cmap=pale, extend="neither")
+    pale = ListedColormap(DIVERGING(np.linspace(0.28, 0.72, 256)))
+    image = ax.contourf(across, up, proba[1], np.linspace(0, 1, 21), cmap=pale)
     colour_bar(ax, image, _probability_label(model.classes.tolist()))
     image.colorbar.set_ticks(np.linspace(0, 1, 6))  # type: ignore[union-attr]
     ax.contour(across, up, proba[1], [threshold], colors="black")

@@ -29,7 +29,7 @@ class LogisticRegressionCV(LinearClassifier):
     l1_ratios : array, optional
         The L1 shares to try; by default only 0.
     cv : int, splitter or iterable of (train, test), optional
-        By default five stratified folds, unshuffled.
+        By default five stratified folds, unshuffled, or fewer if no class has five rows.
     scoring : str or function (estimator, X, y), optional
         Any of scikit-learn's scorers; by default accuracy. It sees `sample_weight`, never `class_weight`.
     refit : bool
@@ -102,7 +102,8 @@ random_state, n_jobs
         weight = None if sample_weight is None else weight
         for_splitter, for_scorer = self._routed("fit", sample_weight=weight, **params)
         labels = problem.y.astype(int)
-        splits = list(check_cv(self.cv, labels, classifier=True).split(problem.X, labels, **for_splitter))
+        cv = int(np.bincount(labels).max().clip(2, 5)) if self.cv is None else self.cv
+        splits = list(check_cv(cv, labels, classifier=True).split(problem.X, labels, **for_splitter))
         theta, steps, status = self._fit_folds(problem, [train for train, _ in splits])
         scores = [
             held_out_scores(self._scoring(), problem, test, fits.reshape(-1, *fits.shape[2:]), for_scorer)
