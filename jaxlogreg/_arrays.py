@@ -1,6 +1,7 @@
 """Array helpers that serve NumPy and JAX alike, and the settings under which the library computes."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -64,12 +65,45 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return buffer[start : start + size].reshape(shape)
 
 
-def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """`function` of each item, on a few threads. NumPy, SciPy and XLA all release the interpreter's lock."""
     if len(items) == 1:
-        return [function(items[0])]
-    with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(function, items))
+        return map(function, items)
+    pool = ThreadPoolExecutor(THREADS)
+    results = pool.map(function, items)
+    pool.shutdown(wait=False)
+    return results
+
+
+def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
+    """On a CPU, `vmap` makes a loop of this function. Wrap every LAPACK call that may be batched.
+
+    jaxlib's batched LAPACK calls block a worker of XLA's pool until other workers have helped, so programs
+    that run side by side can deadlock. A loop also lets each member end its own inner loops.
+    """
+    return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
+
+
+def quick_jit(*static: str) -> Callable[[Callable], Callable]:
+    """`jax.jit` for host calls, without the compiler passes that cost seconds and gain these programs
+    nothing."""
+
+    def decorate(function: Callable) -> Callable:
+        @functools.cache
+        def jitted() -> Callable:
+            options: dict[str, Any] = {
+                "xla_backend_optimization_level": 1,
+                "xla_llvm_disable_expensive_passes": True,
+            }
+            if jax.__version_info__ < (0, 11):
+                options["xla_cpu_use_fusion_emitters"] = False
+            # Asking for the backend starts it, which must not happen on import.
+            on_cpu = jax.default_backend() == "cpu"
+            return jax.jit(function, static_argnames=static, compiler_options=options if on_cpu else None)
+
+        return functools.wraps(function)(lambda *arguments: jitted()(*arguments))
+
+    return decorate
 
 
 def pad_to(array: Array, size: int, axis: int = -1, fill: float = 0) -> Array:

@@ -18,6 +18,7 @@ from jaxlogreg._arrays import Array, bucket, namespace, pad_to, pick, widest_flo
 from jaxlogreg._design import matrix
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.rows import Blocks, Rows, working_copy
+from jaxlogreg._model.likelihood import Likelihood
 from jaxlogreg._model.model import Model
 from jaxlogreg._model.penalty import lasso_penalty, ridge_penalty
 from jaxlogreg._task import Task
@@ -47,24 +48,24 @@ def _weighted_sum(losses: Array, weight: Array) -> Array:
     return (weight * jnp.where((weight == 0) & ~jnp.isfinite(losses), 0, losses)).sum()
 
 
-def data_gradient(
-    task: Task, lane: Array, theta: Float[Array, "members C 1+d"]
-) -> Float[Array, "members C d"]:
-    """The gradient in the coefficients of all but the L1 and L2 penalties, straight from the caller's X."""
-    xp, (n, d), shape = namespace(task.weight, theta), task.X.shape, theta.shape[:2]
+def row_slopes(task: Task, lane: Array, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:
+    """What X's transpose turns into the gradient of the mean loss, at points where the intercept is
+    optimal."""
+    xp, (n, d) = namespace(task.weight, theta), task.X.shape
     logits = theta[..., :1] + xp.zeros(n, theta.dtype) + (0 if task.offset is None else task.offset)
     if xp is not np or theta[..., 1:].any():
-        logits += matrix.product(task.X, theta[..., 1:].reshape(-1, d).T).T.reshape(*shape, n)
-    y = xp.broadcast_to(pick(task.y, lane), (len(theta), n))
-    slopes, penalty = _slopes(task.model, *(pad_to(part, bucket(n)) for part in (logits, y)), theta)
-    slopes = xp.asarray(slopes)[..., :n] * pick(task.weight, lane)[:, None]
-    return matrix.transposed_product(task.X, slopes.reshape(-1, n)).reshape(*shape, d) + xp.asarray(penalty)
+        coef = theta[..., 1:].reshape(len(theta) * theta.shape[1], d)
+        logits += matrix.product(task.X, coef.T).T.reshape(logits.shape)
+    y, weight = xp.broadcast_to(pick(task.y, lane), (len(theta), n)), pick(task.weight, lane)[:, None]
+    padded = (pad_to(pad_to(part, bucket(n)), bucket(len(part), 1, 4), 0) for part in (logits, y))
+    slopes = xp.asarray(_slopes(task.model.likelihood, *padded))[: len(theta), :, :n] * weight
+    # What is left of the intercept's own gradient would be multiplied by each column's mean.
+    return slopes - weight * slopes.sum(-1, keepdims=True) if task.model.fit_intercept else slopes
 
 
-@functools.partial(jax.jit, static_argnames="model")
-def _slopes(model: Model, logits: Array, y: Array, theta: Array) -> tuple[Array, Array]:
-    penalty = 0 if model.penalty is None else jax.vmap(jax.grad(model.custom_penalty))(theta)[..., 1:]
-    return jax.vmap(model.likelihood.slopes)(logits, y), penalty
+@functools.partial(jax.jit, static_argnames="likelihood")
+def _slopes(likelihood: Likelihood, logits: Array, y: Array) -> Array:
+    return jax.vmap(likelihood.slopes)(logits, y)
 
 
 class Members(NamedTuple):
@@ -95,9 +96,13 @@ class Objective:
 
     def per_row(self, function: Callable, rows: Rows, lane: Array, theta: Thetas) -> Array:
         """`function(logits, y, weight)` for each member, on one shared product with X."""
-        logits = rows.X.apply(theta).astype(rows.weight.dtype)
+        # Rounding a row's loss to float32 averages out over the rows. Rounding its weight or offset may not.
+        logits = rows.X.apply(theta)
         logits = logits if rows.offset is None else logits + rows.offset
-        lanes = [lanes[0] if len(lanes) == 1 else lanes[lane] for lanes in (rows.y, rows.weight)]
+        lanes = [
+            lanes[0] if len(lanes) == 1 else lanes[lane]
+            for lanes in (rows.y.astype(logits.dtype), rows.weight)
+        ]
         return jax.vmap(function, (0, *(0 if part.ndim == 2 else None for part in lanes)))(logits, *lanes)
 
     def value_and_gradient(

@@ -6,6 +6,7 @@ import enum
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array, namespace, pick
@@ -58,6 +59,13 @@ class Task:
         """Some of the members, each on its own."""
         lane, l1, l2 = self.lane[members], self.l1[members], self.l2[members]
         return self.replace(lane=lane, l1=l1, l2=l2, start=start, path_length=1)
+
+    def lane_alone(self, members: Array) -> "Task":
+        """Whole paths that share a lane, as a task with no other lane."""
+        lane = self.lane[members[:1]]
+        lanes = {name: pick(getattr(self, name), lane) for name in ("y", "weight", "l1_weight", "l2_weight")}
+        task = self.select(members, None if self.start is None else pick(self.start, members))
+        return task.replace(lane=0 * task.lane, path_length=self.path_length, **lanes)
 
     def ridge(self, members: Array = slice(None)) -> Float[Array, "members d"]:
         return self.l2[members, None] * pick(self.l2_weight, self.lane[members])
@@ -112,3 +120,11 @@ class Solution(NamedTuple):
     trail: Trail | None = None
     # From the host driver: whether the last Hessian was singular, even in float64.
     singular: Bool[Array, " members"] | None = None
+
+
+def empty_solution(task: Task) -> Solution:
+    """NumPy arrays for a host solver to fill in."""
+    count = len(task.lane)
+    theta = np.zeros((count, task.model.likelihood.outputs, 1 + task.X.shape[1]))
+    status, steps = np.zeros((2, count), np.int32)
+    return Solution(theta, np.zeros(count), status, steps, singular=np.zeros(count, bool))

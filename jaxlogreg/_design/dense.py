@@ -73,5 +73,5 @@ def dense_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.
                 np.divide(X[part] - basis.centre, basis.scale, out=out[:n][part, 1 : d + 1], casting="unsafe")
         out[:n][part, 0] = basis.ones
 
-    in_threads(fill, list(row_slices(X, 4 * _BLOCK_ENTRIES)))
+    list(in_threads(fill, list(row_slices(X, 4 * _BLOCK_ENTRIES))))
     return Dense(out.reshape(shape))

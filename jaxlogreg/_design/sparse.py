@@ -123,7 +123,7 @@ def sparse_blocks(X: Matrix, basis: Basis, shape: tuple[int, int, int], dtype: n
             X_columns = X.tocsc()
             return _cut(X_columns.data, X_columns.indices, pad_to(np.diff(X_columns.indptr, prepend=0), p))
 
-        sides = in_threads(side, [True, False])
+        sides = list(in_threads(side, [True, False]))
     by_row, by_column = jax.tree.map(lambda leaf: leaf[None], sides)
     return Sparse(by_row, by_column, np.full(1, basis.ones, dtype))
 

@@ -26,7 +26,7 @@ class Search(NamedTuple):
     singular: Array
 
 
-def proximal_step(hessian: Array, theta: Array, gradient: Array, lasso: Array) -> Search:
+def proximal_step(hessian: Array, theta: Array, gradient: Array, lasso: Array, wanted: Array) -> Search:
     """Newton steps on one face of the L1 ball after another, each lowering the model. All vectors are
     flat."""
     eps = jnp.finfo(theta.dtype).eps
@@ -64,7 +64,7 @@ def proximal_step(hessian: Array, theta: Array, gradient: Array, lasso: Array) -
         return Search(point, gradient, decrement, waiting, search.faces + 1, solved & optimal, singular)
 
     def continues(search: Search) -> Array:
-        return ~search.complete & (search.faces < _MOST_FACES) & jnp.isfinite(search.decrement)
+        return wanted & ~search.complete & (search.faces < _MOST_FACES) & jnp.isfinite(search.decrement)
 
     no, zero = jnp.asarray(False), jnp.zeros((), theta.dtype)
     start = Search(theta, gradient, zero, jnp.zeros(theta.shape, bool), jnp.int32(0), no, no)

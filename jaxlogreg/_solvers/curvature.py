@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, one_at_a_time
 from jaxlogreg._model.penalty import least_subgradient
 from jaxlogreg._solvers.active_set import proximal_step
 from jaxlogreg._solvers.cholesky import Factor, least_curvature
@@ -24,6 +24,8 @@ class Point(NamedTuple):
     gauge: Float[jax.Array, " p"] | None
     # `corrected(vector, base, rescale)` solves with `base` and the quasi-Newton pairs.
     corrected: Callable[[Array, Callable[[Array], Array], bool], Array]
+    # Whether the step will be used.
+    wanted: Array = True
 
 
 class Proposal(NamedTuple):
@@ -49,7 +51,7 @@ class Factored(NamedTuple):
         singular = []
 
         def solve(vector: Array) -> Array:
-            solution, flag = self.factor.solve(vector.ravel())
+            solution, flag = one_at_a_time(Factor.solve)(self.factor, vector.ravel())
             singular.append(flag)
             return centred(solution.reshape(vector.shape), point.gauge)
 
@@ -65,7 +67,8 @@ class Quadratic(NamedTuple):
     def propose(self, point: Point) -> Proposal:
         assert point.lasso is not None
         theta, lasso = point.theta, jnp.broadcast_to(point.lasso, point.theta.shape)
-        search = proximal_step(self.hessian, theta.ravel(), point.gradient.ravel(), lasso.ravel())
+        vectors = theta.ravel(), point.gradient.ravel(), lasso.ravel()
+        search = one_at_a_time(proximal_step)(self.hessian, *vectors, jnp.asarray(point.wanted))
         direction = centred(search.point.reshape(theta.shape) - theta, point.gauge)
         return Proposal(direction, search.decrement, singular=search.singular, complete=search.complete)
 
@@ -92,7 +95,7 @@ class Separable(NamedTuple):
 
         def solve(vector: Array) -> Array:
             if self.factors is not None:
-                return centred(jax.vmap(Factor.solve)(self.factors, vector)[0], point.gauge)
+                return centred(jax.vmap(one_at_a_time(Factor.solve))(self.factors, vector)[0], point.gauge)
             solution = moving * self._eliminated(vector) / (self.variance + 2 * point.ridge + least)
             return centred(
                 solution - is_intercept * (self.mean * solution).sum(1, keepdims=True), point.gauge

@@ -36,11 +36,10 @@ class Stage(NamedTuple):
 
     def width(self, members: int) -> int:
         """How many members run together."""
-        chunks = math.ceil(members / self.most_members)
         if self.cost <= _CHEAP:
             # Compiling another width would take longer than all the steps.
             return min(self.most_members, 1 if members == 1 else 16 if members <= 192 else 128)
-        return min(self.most_members, bucket(math.ceil(members / chunks), 4))
+        return min(self.most_members, bucket(members, 2))
 
     def passes_in_two_seconds(self, width: int) -> float:
         return max(2 * _SECOND / (self.cost * width), 1 if self.method.exact else 2 * self.period)
@@ -58,25 +57,27 @@ class _Costs:
         self.one_pass = self.entries * per_entry + 200 * self.n * self.C + 1000 * self.size + 2e6 / together
 
     def sample(self, rows: float) -> int:
-        return 0 if self.sparse or self.n < 2.5 * rows else bucket(int(rows), 8)
+        return 0 if self.n < 2.5 * rows else bucket(int(rows), 8)
 
     def refresh(self, method: Method) -> float:
         if method.curvature == "diagonal":
             return self.one_pass
         rows = method.sample or self.n
-        gram = 50 * self.entries * self.p if self.sparse else 2 * rows * self.p**2 + 100 * rows
+        gram = 2 * rows * self.p**2 + 100 * rows
+        if self.sparse and not method.sample:
+            gram = 50 * self.entries * self.p
         if method.curvature == "classes":
             return self.C * (gram + self.p**3 + 300 * self.p**2 + 50 * rows * self.C)
         factor = (self.size**3 + 300 * self.size**2) * (3 if self.lasso else 1)
         return gram * self.C * (self.C + 1) / 2 + factor
 
     def most_members(self, method: Method) -> int:
-        rows = self.block * self.C + (self.entries // 4 * self.C if self.sparse else 0)
+        rows = self.block * self.C
         if method.curvature == "full":
             entries = max(rows * self.C, self.size**2)
         else:
             entries = max(rows, self.size * (self.p if method.curvature == "classes" else 2 * method.pairs))
-        most = 128 if method.exact else max((16 if self.sparse else 96) // self.C, 1)
+        most = 128 if method.exact else max((8 if self.sparse else 16) // self.C, 1)
         return max(min(most, _ENTRIES // entries), 1)
 
     def stage(self, method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:
@@ -95,7 +96,10 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     has_hessian = costs.size <= _MOST_AUTOMATIC_PARAMETERS and costs.refresh(exact) <= _AFFORDABLE
 
     full = Method(
-        "full", costs.sample(max(32 * costs.p, 1024) * min(costs.C, 4) ** 0.5), 0 if costs.lasso else pairs
+        "full",
+        costs.sample(max(32 * costs.p, 1024) * min(costs.C, 4) ** 0.5),
+        0 if costs.lasso else pairs,
+        shares=True,
     )
     by_class = Method("classes", costs.sample(max(4 * costs.p, 1024)), pairs)
     methods = [full] if has_hessian else []

@@ -1,11 +1,13 @@
 """Computing the curvature of a batch of members, from all rows or from a sample of them."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, one_at_a_time
 from jaxlogreg._design import sample
 from jaxlogreg._design.rows import Rows
 from jaxlogreg._objective import Members, Objective, Thetas
@@ -15,6 +17,7 @@ from jaxlogreg._solvers.state import Method
 
 # The share of a sample that ignores curvature, for the members and later points that were not consulted.
 _EVEN_SHARE = 0.25
+_SHARED_DRIFT = 0.4
 
 
 def gauge_of(objective: Objective, members: Members) -> Float[jax.Array, "members p"] | None:
@@ -28,26 +31,61 @@ def gauge_of(objective: Objective, members: Members) -> Float[jax.Array, "member
     )
 
 
+class Watch(NamedTuple):
+    """The rows on which to see how stale curvature has become, and the points at which it was computed."""
+
+    probe: Objective
+    since: Thetas
+
+
 def refresh(
-    method: Method, objective: Objective, leverage: Array, members: Members, theta: Thetas
-) -> tuple[Curvature, Objective]:
-    """Each member's curvature at `theta`, and the rows on which to watch it."""
+    method: Method,
+    objective: Objective,
+    leverage: Array,
+    members: Members,
+    theta: Thetas,
+    wanted: Array = None,
+) -> tuple[Curvature, Watch]:
+    """The curvature at `theta` of each member, or at least of those that are `wanted`."""
     if method.curvature == "diagonal":
-        return _diagonal(objective, members, theta), objective
+        return _diagonal(objective, members, theta), Watch(objective, theta)
     scores = _row_scores(objective, leverage, members, theta) if method.sample else None
     if method.curvature == "classes":
-        return _by_class(method, objective, scores, members, theta), objective
+        return _by_class(method, objective, scores, members, theta), Watch(objective, theta)
     if scores is not None:
         objective = objective.on(sample.draw(objective.blocks, scores.sum(0), method.sample))
-    hessians = objective.data_hessian(members.lane, theta)
-    hessians = jax.vmap(lambda *member: _with_penalties(objective, *member))(
-        hessians,
-        theta,
-        *jax.tree.map(lambda part: part.astype(theta.dtype), (members.ridge, gauge_of(objective, members))),
+    if method.shares and wanted is not None and len(theta) > 1:
+        hessians, since = _shared_hessians(objective, members.lane, theta, wanted)
+    else:
+        hessians, since = objective.data_hessian(members.lane, theta), theta
+    strengths = jax.tree.map(
+        lambda part: part.astype(theta.dtype), (members.ridge, gauge_of(objective, members))
     )
-    return (
-        Factored(jax.vmap(factorize)(hessians)) if members.lasso is None else Quadratic(hessians)
-    ), objective
+    hessians = jax.vmap(lambda *member: _with_penalties(objective, *member))(hessians, theta, *strengths)
+    curvature = (
+        Factored(jax.vmap(one_at_a_time(factorize))(hessians))
+        if members.lasso is None
+        else Quadratic(hessians)
+    )
+    return curvature, Watch(objective, since)
+
+
+def _shared_hessians(objective: Objective, lane: Array, theta: Thetas, wanted: Array) -> tuple[Array, Thetas]:
+    """Each member takes the last one's Hessian if their logits are close, as neighbours on a path are."""
+    logits = objective.blocks.per_row(lambda rows: rows.X.apply(theta))
+
+    def next_member(leader: tuple, member: tuple) -> tuple[tuple, tuple]:
+        lane, theta, logits, wanted = member
+        is_close = (lane == leader[0]) & (abs(logits - leader[2]).max() < _SHARED_DRIFT)
+
+        def lead() -> tuple:
+            return lane, theta, logits, objective.data_hessian(lane[None], theta[None])[0]
+
+        leader = jax.lax.cond(wanted & ~is_close, lead, lambda: leader)
+        return leader, (leader[3], leader[1])
+
+    nobody = lane[0] * 0 - 1, theta[0], logits[0], jnp.zeros(theta.shape[1:] * 2, theta.dtype)
+    return jax.lax.scan(next_member, nobody, (lane, theta, logits, wanted))[1]
 
 
 def _row_scores(
@@ -116,4 +154,4 @@ def _by_class(
     grams = jax.lax.map(gram, jnp.arange(theta.shape[1])).swapaxes(0, 1)
     moments = _about_means(grams[..., 0, :], jnp.diagonal(grams, axis1=-2, axis2=-1), theta.dtype)
     ridge = 2 * members.ridge.astype(theta.dtype)[:, None, None] * jnp.eye(theta.shape[2], dtype=theta.dtype)
-    return Separable(*moments, jax.vmap(jax.vmap(factorize))(grams + ridge))
+    return Separable(*moments, jax.vmap(jax.vmap(one_at_a_time(factorize)))(grams + ridge))

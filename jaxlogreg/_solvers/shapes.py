@@ -1,6 +1,9 @@
 """Choosing, by the shape of a host task, the space in which to solve it."""
 
+from jaxlogreg._design import matrix
+from jaxlogreg._solvers import row_space, schedule, working_sets
 from jaxlogreg._solvers.host import Driver
+from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._task import Settings, Solution, Task
 
@@ -9,6 +12,20 @@ def solve_by_shape(
     task: Task, tol: float, settings: Settings, progress: Progress, detect: bool = True
 ) -> Solution:
     """`detect` says whether signs of separation end a member."""
-    driver = Driver(task, tol, settings, progress, detect)
-    driver.solve_all(task.null_start()[0])
-    return driver.solution
+
+    def driver_for(task: Task, together: int) -> Driver:
+        return Driver(task, tol, settings, progress, detect, together)
+
+    def solve_whole(task: Task) -> Solution:
+        waves = schedule.Waves(task, stages_for(task, settings)[0].most_members)
+        driver = driver_for(task, waves.together)
+        for index, start in waves.with_starts(driver.solution.theta):
+            driver.begin(index, start)
+        return driver.complete()
+
+    # A caller's penalty is a function of all the coefficients, so it needs them all.
+    if not matrix.is_in_memory(task.X) or task.model.penalty is not None:
+        return solve_whole(task)
+    if working_sets.suits(task):
+        return working_sets.solve(task, driver_for)
+    return row_space.solve(task, solve_whole) if row_space.suits(task) else solve_whole(task)

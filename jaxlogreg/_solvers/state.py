@@ -21,6 +21,8 @@ class Method:
     pairs: int = 0
     # Whether curvature is computed anew for every step, from all rows: damped Newton.
     exact: bool = False
+    # Whether members with close logits share one Hessian.
+    shares: bool = False
 
 
 class Limits(NamedTuple):
@@ -65,3 +67,30 @@ def initial_state(theta: Float[Array, "members C p"], steps: Array, running: Arr
     return State(
         theta, value, zeros, zeros, rate, status, steps.astype("int32"), counter, counter, counter > 0
     )
+
+
+class Packed(NamedTuple):
+    """A batch's `State` as two arrays, since every array that enters or leaves a program costs time."""
+
+    vectors: Float[Array, "members 3 C p"]
+    scalars: Float[Array, "members 7"]
+
+    @property
+    def status(self) -> Array:
+        return self.scalars[:, 2]
+
+    @property
+    def passes(self) -> Array:
+        return self.scalars[:, 4]
+
+    def unpack(self) -> State:
+        (theta, gradient, direction), (value, rate, *counts) = self.vectors.swapaxes(0, 1), self.scalars.T
+        status, steps, passes, idle, singular = (count.astype("int32") for count in counts)
+        rate = rate.astype(theta.dtype)
+        return State(theta, value, gradient, direction, rate, status, steps, passes, idle, singular > 0)
+
+
+def pack(state: State) -> Packed:
+    theta, value, gradient, direction, *scalars = state
+    xp = namespace(theta)
+    return Packed(xp.stack([theta, gradient, direction], 1), xp.array([value, *scalars], value.dtype).T)

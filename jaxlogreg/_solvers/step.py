@@ -12,7 +12,7 @@ from jaxlogreg._objective import Members, Objective
 from jaxlogreg._solvers import line_search, stopping
 from jaxlogreg._solvers.curvature import Curvature, Point, Proposal
 from jaxlogreg._solvers.quasi_newton import Pairs, no_pairs
-from jaxlogreg._solvers.refresh import gauge_of, refresh
+from jaxlogreg._solvers.refresh import Watch, gauge_of, refresh
 from jaxlogreg._solvers.state import RUNNING, Limits, Method, State
 from jaxlogreg._task import Status
 
@@ -61,29 +61,28 @@ def _advance(
     (trial, value, gradient), (ridge, lasso, gauge) = evaluation, strengths
     pairs = pairs.remember(count, trial - state.theta, gradient - state.gradient)
     accepted, state = line_search.judge_trial(state, trial, value, gradient, lasso)
-    point = Point(state.theta, state.gradient, ridge, lasso, gauge, functools.partial(pairs.solve, count + 1))
+    corrected, wanted = functools.partial(pairs.solve, count + 1), accepted & (state.status == RUNNING)
+    point = Point(state.theta, state.gradient, ridge, lasso, gauge, corrected, wanted)
     return accepted, state, pairs, curvature.propose(point)
 
 
-def _motion(
-    batch: _Batch, probe: Objective, since: Array, state: State, proposal: Proposal
-) -> stopping.Motion:
+def _motion(batch: _Batch, watch: Watch, state: State, proposal: Proposal) -> stopping.Motion:
     method, none = batch.method, stopping.Motion(*[jnp.zeros_like(state.value)] * 4)
 
     def measure() -> stopping.Motion:
-        origin = since if method.curvature == "full" and not method.exact else None
-        return stopping.measure_motion(probe, batch.members, state.theta, proposal.direction, origin)
+        origin = watch.since if method.curvature == "full" and not method.exact else None
+        return stopping.measure_motion(watch.probe, batch.members, state.theta, proposal.direction, origin)
 
     if method.curvature == "full":
         return measure()
-    if not probe.model.can_separate:
+    if not watch.probe.model.can_separate:
         return none
     # Here the probe is all of X, so it is worth reading only near the end.
     near = stopping.is_near(proposal, state.value, batch.limits) & (state.status == RUNNING)
     return jax.lax.cond(near.any(), measure, lambda: none)
 
 
-def _step(batch: _Batch, curvature: Curvature, probe: Objective, since: Array, last: _Round) -> _Round:
+def _step(batch: _Batch, curvature: Curvature, watch: Watch, last: _Round) -> _Round:
     method, objective, members, limits = batch
     trial, running = batch.trials(last.state), last.state.status == RUNNING
     evaluation = (trial, *objective.value_and_gradient(members, trial))
@@ -93,7 +92,7 @@ def _step(batch: _Batch, curvature: Curvature, probe: Objective, since: Array, l
     advance = jax.vmap(functools.partial(_advance, last.count))
     accepted, state, pairs, proposal = advance(last.state, last.pairs, curvature, strengths, evaluation)
 
-    value, motion = total_value(state, members), _motion(batch, probe, since, state, proposal)
+    value, motion = total_value(state, members), _motion(batch, watch, state, proposal)
     status = jnp.where(accepted, stopping.verdict(method, limits, state, value, proposal, motion), RUNNING)
     rate = line_search.first_rate(value, proposal.decrement).astype(trial.dtype)
     turned = state._replace(direction=proposal.direction, rate=rate, singular=proposal.singular)
@@ -124,8 +123,8 @@ def minimize(
 
     def one_round(carry: tuple[State, Array]) -> tuple[State, Array]:
         state, passes = carry
-        since = batch.trials(state)
-        step = functools.partial(_step, batch, *refresh(method, objective, leverage, members, since), since)
+        fresh = refresh(method, objective, leverage, members, batch.trials(state), state.status == RUNNING)
+        step = functools.partial(_step, batch, *fresh)
         # Rough curvature is refreshed ever more rarely, as each time the quasi-Newton pairs are lost.
         period = batch.limits.period + (0 if method.curvature == "full" else 2 * passes)
 

@@ -5,14 +5,15 @@ A grid depends on the rows only through weighted means, so integer weights act a
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlogreg._arrays import Array, namespace, numerics, pad_to, pick
 from jaxlogreg._boundary.batch import task_for
 from jaxlogreg._boundary.checks import as_floats
 from jaxlogreg._boundary.problem import Problem
-from jaxlogreg._design.matrix import column_moments
-from jaxlogreg._objective import data_gradient
+from jaxlogreg._design.matrix import column_moments, transposed_product
+from jaxlogreg._objective import row_slopes
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.solve import solve
 from jaxlogreg._task import Settings
@@ -71,7 +72,11 @@ def _l1_grid(problem: Problem) -> Array:
         theta = solve(task, tol, Settings(), Progress(1, False), problem.host).theta
     else:
         theta = pad_to(task.null_start()[0][..., None], 1 + task.X.shape[1])
-    slopes, weight = abs(data_gradient(task, task.lane, theta)).max(1), pick(task.l1_weight, task.lane)
+    slopes = row_slopes(task, task.lane, theta)
+    gradient = transposed_product(task.X, slopes.reshape(-1, slopes.shape[-1])).reshape(theta[..., 1:].shape)
+    if model.penalty is not None:
+        gradient = gradient + xp.asarray(jax.vmap(jax.grad(model.custom_penalty))(theta))[..., 1:]
+    slopes, weight = abs(gradient).max(1), pick(task.l1_weight, task.lane)
     strongest = xp.max(xp.where(weight > 0, slopes, 0) / (weight + (weight == 0)), initial=0)
     # The margin keeps the first fit's zeros exact in spite of rounding.
     strongest = strongest * (1 + xp.finfo(problem.dtype).eps ** 0.7)
