@@ -91,10 +91,7 @@ def quick_jit(*static: str) -> Callable[[Callable], Callable]:
     def decorate(function: Callable) -> Callable:
         @functools.cache
         def jitted() -> Callable:
-            options: dict[str, Any] = {
-                "xla_backend_optimization_level": 1,
-                "xla_llvm_disable_expensive_passes": True,
-            }
+            options = {"xla_llvm_disable_expensive_passes": True}
             if jax.__version_info__ < (0, 11):
                 options["xla_cpu_use_fusion_emitters"] = False
             # Asking for the backend starts it, which must not happen on import.

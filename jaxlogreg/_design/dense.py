@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxlogreg._arrays import Array, aligned_zeros, bucket, in_threads, namespace, pad_to
+from jaxlogreg._design import device
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.matrix import row_slices, shifted
 
@@ -52,7 +53,8 @@ class Dense(NamedTuple):
 
 def block_shape(n: int, p: int) -> tuple[int, int]:
     """The number of blocks and the rows in each, both from a short list of sizes."""
-    most = min(max(_BLOCK_ENTRIES // p, 512), 8192)
+    limits = device.current()
+    most = min(max(limits.block_entries // p, 512), limits.block_rows)
     blocks = math.ceil(n / most)
     return bucket(blocks, 2), bucket(math.ceil(n / blocks), 4 if blocks == 1 else 2, 64)
 

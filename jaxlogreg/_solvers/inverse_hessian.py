@@ -20,7 +20,7 @@ from jaxlogreg._solvers.cholesky import factorize
 from jaxlogreg._solvers.curvature import Curvature, Factored, Point, Quadratic, centred
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.refresh import refresh
-from jaxlogreg._solvers.start import _ignores_shift
+from jaxlogreg._solvers.start import ignores_shift
 from jaxlogreg._task import Settings, Task
 
 _MOST_PRODUCTS = 10_000
@@ -48,7 +48,7 @@ def face_of(task: Task, theta: Float[jax.Array, "members C 1+d"]) -> Face:
         # Under L1 alone, a column with no zero lies on a flat stretch between its middle classes.
         gauge = (lasso == 0) | ((ridge == 0) & active.all(1, keepdims=True))
     elif model.likelihood.outputs > 1:
-        gauge = (is_intercept | ((lasso + ridge == 0) & (model.penalty is None))) & _ignores_shift(task)
+        gauge = (is_intercept | ((lasso + ridge == 0) & (model.penalty is None))) & ignores_shift(task)
     else:
         gauge = jnp.zeros(lasso.shape, bool)
     return Face(active, gauge)

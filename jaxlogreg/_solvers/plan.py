@@ -7,9 +7,11 @@ import math
 from typing import NamedTuple
 
 from jaxlogreg._arrays import bucket
+from jaxlogreg._design import device
 from jaxlogreg._design.basis import padded_width
 from jaxlogreg._design.dense import block_shape
-from jaxlogreg._design.matrix import is_sparse, values
+from jaxlogreg._design.matrix import entry_count, is_sparse
+from jaxlogreg._design.stream import Stream
 from jaxlogreg._solvers.state import Method
 from jaxlogreg._task import Settings, Task
 
@@ -17,7 +19,6 @@ _MOST_AUTOMATIC_PARAMETERS = 4096
 # Below this cost a Newton step is so cheap that nothing else is worth compiling.
 _CHEAP = 2.5e7
 _AFFORDABLE = 2e12
-_SECOND = 2e11
 # The largest number of entries in any one array that a chunk of members needs.
 _ENTRIES = 1 << 24
 
@@ -42,7 +43,9 @@ class Stage(NamedTuple):
         return min(self.most_members, bucket(members, 2))
 
     def passes_in_two_seconds(self, width: int) -> float:
-        return max(2 * _SECOND / (self.cost * width), 1 if self.method.exact else 2 * self.period)
+        return max(
+            2 * device.current().speed / (self.cost * width), 1 if self.method.exact else 2 * self.period
+        )
 
 
 class _Costs:
@@ -50,7 +53,7 @@ class _Costs:
         self.n, self.p = task.X.shape[0], padded_width(task.X.shape[1])
         self.C, self.sparse = task.model.likelihood.outputs, is_sparse(task.X)
         self.lasso, self.size = task.model.has_lasso, self.C * self.p
-        self.entries = values(task.X).size + self.n
+        self.entries = entry_count(task.X) + self.n
         self.block = self.n if self.sparse else block_shape(self.n, self.p)[1]
         together = min(len(task.lane), 16)
         per_entry = 400 / together + 50 * self.C if self.sparse else 45 / together + 4 * self.C
@@ -88,6 +91,8 @@ class _Costs:
 
 
 def stages_for(task: Task, settings: Settings) -> list[Stage]:
+    if isinstance(task.X, Stream):
+        return _streamed_stages(task, settings)
     costs = _Costs(task)
     exact, pairs = Method(exact=True), 8 if costs.size < 20_000 else 5
     newton = costs.stage(exact, False, 500)
@@ -126,3 +131,27 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
         last = newton
     # A history shows one method, at one precision.
     return [last] if settings.history else [*stages, last]
+
+
+def _streamed_stages(task: Task, settings: Settings) -> list[Stage]:
+    """Reading is what costs: all members share each pass, and curvature comes from the rows in memory."""
+    costs, pairs = _Costs(task), 8
+    has_hessian = costs.size <= _MOST_AUTOMATIC_PARAMETERS
+
+    def stage(method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:
+        whole = method.curvature == "full"
+        entries = max(
+            costs.block * costs.C * (costs.C if whole else 1),
+            costs.size * (costs.size if whole else 2 * pairs),
+        )
+        members = max(min(len(task.lane), 4 * _ENTRIES // entries), 1)
+        return Stage(
+            method, narrow, budget, 2 if whole else 12, trust, members, max(costs.one_pass, 2 * _CHEAP)
+        )
+
+    newton = stage(Method(exact=True), False, 500)
+    if settings.solver == "newton":
+        return [newton]
+    method = Method("full", 0, 0 if costs.lasso else pairs) if has_hessian else Method("diagonal", 0, pairs)
+    last = newton if has_hessian and settings.solver == "auto" else stage(method, False, math.inf)
+    return [stage(method, True, 40 if has_hessian else math.inf), last]

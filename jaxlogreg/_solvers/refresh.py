@@ -49,11 +49,13 @@ def refresh(
     """The curvature at `theta` of each member, or at least of those that are `wanted`."""
     if method.curvature == "diagonal":
         return _diagonal(objective, members, theta), Watch(objective, theta)
+    if not method.exact:
+        objective = objective.on(objective.blocks.resident)
     scores = _row_scores(objective, leverage, members, theta) if method.sample else None
     if method.curvature == "classes":
         return _by_class(method, objective, scores, members, theta), Watch(objective, theta)
     if scores is not None:
-        objective = objective.on(sample.draw(objective.blocks, scores.sum(0), method.sample))
+        objective = objective.on(objective.blocks.sampled(sample.draw, scores.sum(0), method.sample))
     if method.shares and wanted is not None and len(theta) > 1:
         hessians, since = _shared_hessians(objective, members.lane, theta, wanted)
     else:
@@ -143,9 +145,9 @@ def _by_class(
     method: Method, objective: Objective, scores: Array, members: Members, theta: Thetas
 ) -> Separable:
     def gram(k: Array) -> Array:
-        blocks = (
-            sample.draw(objective.blocks, scores[k], method.sample) if method.sample else objective.blocks
-        )
+        blocks = objective.blocks
+        if method.sample:
+            blocks = blocks.sampled(sample.draw, scores[k], method.sample)
         spreads = objective.on(blocks).spreads
         return blocks.sum(lambda rows: rows.X.gram(spreads(rows, members.lane, theta)[:, k])).astype(
             theta.dtype

@@ -31,11 +31,11 @@ def finish(task: Task, solution: Solution, lacks_class: Array) -> Solution:
     )
     if model.likelihood.outputs > 1:
         shift = theta[..., :1].mean(1, keepdims=True) * (np.arange(theta.shape[-1]) == 0)
-        theta = theta - (shift * xp.asarray(_ignores_shift(task)) if model.is_custom else shift)
+        theta = theta - (shift * xp.asarray(ignores_shift(task)) if model.is_custom else shift)
     return solution._replace(theta=theta, status=status.astype("int32"))
 
 
-def _ignores_shift(task: Task) -> Array:
+def ignores_shift(task: Task) -> Array:
     """Whether a caller's functions, tried at one point, stay the same when every intercept rises alike."""
     model, shape = task.model, (task.model.likelihood.outputs, 1 + task.X.shape[1])
     theta = jnp.sin(jnp.arange(np.prod(shape), dtype=task.weight.dtype)).reshape(shape)
