@@ -9,10 +9,12 @@ import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced, namespace
 from jaxlogreg._boundary.checks import as_floats, as_numbers, per_row, require
+from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.features import is_jax_matrix, read_features
 from jaxlogreg._boundary.problem import jax_dtype, read_function, read_penalty_weight
 from jaxlogreg._boundary.schema import read_offset, read_weight
 from jaxlogreg._boundary.settings import refuse_unknown
+from jaxlogreg._model.closures import closes_over_tracers
 from jaxlogreg._model.likelihood import Likelihood, RowLoss, likelihood_of
 from jaxlogreg._model.model import Model, Penalty
 from jaxlogreg._model.params import Params
@@ -35,7 +37,8 @@ def read_point(params: Any, X: Any, y: Any, keywords: Mapping[str, Any]) -> tupl
     refuse_unknown("loss", keywords, LossKeywords.__annotations__)
     get, given = keywords.get, (params, dict(keywords))
     host = not is_jax_matrix(X) and not is_traced(X, y, given)
-    X, _ = read_features(X)
+    require_aligned(X=X, y=y, sample_weight=get("sample_weight"), offset=get("offset"))
+    X, columns = read_features(X)
     n, d = X.shape
     if n == 0:
         raise ValueError("X has no rows, so there is no mean loss.")
@@ -48,15 +51,16 @@ def read_point(params: Any, X: Any, y: Any, keywords: Mapping[str, Any]) -> tupl
         if array.ndim > axes:
             raise ValueError(f"{name} has shape {array.shape}, which makes a batch. Use jax.vmap for one.")
     penalty_weight, offset = (
-        read_penalty_weight(get("penalty_weight"), d)[None],
+        read_penalty_weight(get("penalty_weight"), d, columns)[None],
         read_offset(get("offset"), n, likelihood),
     )
     numbers = [params, y[None], weight[None] / abs(weight.sum()), offset, penalty_weight, l1[None], l2[None]]
+    model = Model(likelihood, read_function("penalty", get("penalty")), has_lasso=True)
+    host = host and not closes_over_tracers(model, d)
     if not host:
         dtype = jax_dtype(X, given)
         numbers = jax.tree.map(lambda array: jnp.asarray(array, dtype), numbers)
     params, y, weight, offset, penalty_weight, l1, l2 = numbers
-    model = Model(likelihood, read_function("penalty", get("penalty")), has_lasso=True)
     task = Task(
         X, y, weight, offset, penalty_weight, penalty_weight, np.zeros(1, np.int32), l1, l2, None, model
     )
@@ -74,8 +78,8 @@ def read_params(params: Any, d: int) -> Params:
         or coef.shape[1:] == (1,)
     ):
         raise ValueError(
-            f"params has coef {coef.shape} and intercept {intercept.shape}. X has {d} columns, so they must be "
-            f"({d},) and () for the sigmoid, or ({d}, K) and (K,) for the softmax."
+            f"params has coef {coef.shape} and intercept {intercept.shape}. X has {d} columns, so they "
+            f"must be ({d},) and () for the sigmoid, or ({d}, K) and (K,) for the softmax."
         )
     return Params(coef, intercept)
 

@@ -61,11 +61,17 @@ class Span:
         for place, part in matrix.row_parts(self._X, step * max(len(self.columns), 1)):
             for first in range(0, part.shape[0], step):
                 block = matrix.shifted(part[first : first + step], self._centre)
-                rows, ones = slice(place.start + first, place.start + first + block.shape[0]), np.ones(block.shape[0])
+                rows, ones = (
+                    slice(place.start + first, place.start + first + block.shape[0]),
+                    np.ones(block.shape[0]),
+                )
                 if matrix.is_sparse(block) and stays_sparse:
                     yield rows, scipy.sparse.hstack([ones[:, None], block], "csr").T
                 else:
-                    yield rows, np.ascontiguousarray(np.vstack([ones, _dense(block).T, self._mixtures[rows].T]))
+                    yield (
+                        rows,
+                        np.ascontiguousarray(np.vstack([ones, _dense(block).T, self._mixtures[rows].T])),
+                    )
 
     def _blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """Runs of rows, transposed."""
@@ -96,7 +102,9 @@ class Span:
         for rows, block in self._blocks():
             for j, k in _pairs(len(square)):
                 image = square[j, :, k] @ block
-                sums = (block * image).sum(0) if matrix.is_sparse(block) else np.einsum("rn,rn->n", image, block)
+                sums = (
+                    (block * image).sum(0) if matrix.is_sparse(block) else np.einsum("rn,rn->n", image, block)
+                )
                 result[j, k, rows] = result[k, j, rows] = sums
         return result
 

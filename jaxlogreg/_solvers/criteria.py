@@ -1,7 +1,7 @@
 """What one fit's expansion says of new rows: approximate leave-one-out, and the Laplace evidence.
 
-Each criterion has a `value`, per row and lower for a better fit, and its `gradient()` in the logarithms of the
-columns' L2 strengths.
+Each criterion has a `value`, per row and lower for a better fit, and its `gradient()` in the logarithms of
+the columns' L2 strengths.
 """
 
 import functools
@@ -51,12 +51,12 @@ def _log_likelihood(likelihood: Likelihood) -> Likelihood:
 
 
 class LeaveOneOut:
-    """`frequency` is the caller's sample weight: one unit of it is left out, or the whole of a lighter row."""
+    """`frequency` is the caller's sample weight: one unit is left out, or the whole of a lighter row."""
 
     def __init__(self, fit: Expansion, frequency: Float[np.ndarray, " n"], balanced: bool) -> None:
         self.fit, self.weight, span = fit, frequency / frequency.sum(), fit.span
         self.share = fit.weight / np.maximum(frequency, 1)
-        # The weight that a row gives up goes to all the others, or to those of its class if these are balanced.
+        # The weight that a row gives up goes to all the others, or if classes are balanced, to its own.
         self.peers = fit.likelihood.shares(fit.y).T[:, None] if balanced else np.ones((1, 1, span.n))
         self.gains = self.peers * fit.weight
         self.gains /= np.maximum(self.gains.sum(-1, keepdims=True), np.finfo(float).tiny)

@@ -85,7 +85,8 @@ class Expansion:
     def __init__(self, task: Task, member: int, theta: Float[np.ndarray, "C 1+d"], spans: Spans) -> None:
         self.task, self.theta, self.likelihood = task, theta, task.model.likelihood
         self.y, self.weight, l1_weight, l2_weight = (
-            pick(lanes, task.lane[[member]])[0] for lanes in (task.y, task.weight, task.l1_weight, task.l2_weight)
+            pick(lanes, task.lane[[member]])[0]
+            for lanes in (task.y, task.weight, task.l1_weight, task.l2_weight)
         )
         l2, self.lasso = task.l2[member], task.l1[member] * l1_weight
         self.column_ridge, active = l2 * l2_weight, (theta[:, 1:] != 0) | (self.lasso == 0)
@@ -96,7 +97,10 @@ class Expansion:
             values[..., 0], values[..., 1 : 1 + len(span.columns)] = intercept, columns[..., span.columns]
             return values
 
-        self.ridge, self.active = on_span(0, self.column_ridge, l2), on_span(task.model.fit_intercept, active, True)
+        self.ridge, self.active = (
+            on_span(0, self.column_ridge, l2),
+            on_span(task.model.fit_intercept, active, True),
+        )
         # The classes' common direction moves no probability, so it is left out.
         self.gauge = self.active.all(0) & task.model.has_gauge
         self.logits = matrix.product(task.X, theta[:, 1:].T).T + theta[:, :1]
@@ -123,7 +127,9 @@ class Expansion:
             inverse = np.zeros_like(flat)
             inverse[np.ix_(active, active)], log_det = _pseudo_inverse(flat[np.ix_(active, active)])
         inverse, filled = inverse.reshape(hessian.shape), fill + 2 * self.ridge[gauge]
-        inverse[:, gauge, :, gauge] -= (np.divide(1, filled, where=filled > 0, out=0 * filled) / C)[:, None, None]
+        inverse[:, gauge, :, gauge] -= (np.divide(1, filled, where=filled > 0, out=0 * filled) / C)[
+            :, None, None
+        ]
         return inverse, log_det - np.log(filled[filled > 0]).sum()
 
     def solve(self, vector: Float[np.ndarray, "*batch C width"]) -> Float[np.ndarray, "*batch C width"]:
@@ -137,7 +143,10 @@ class Expansion:
         logits = logits + per_row(_row_pullback, self.likelihood, self.logits, self.y, slopes, curvatures)
         # At the minimum, the penalty's gradient is minus the data's.
         gradient = self.span.transpose(self.weight * self.slopes) * (self.ridge > 0)
-        return 2 * self.ridge * np.einsum("kikj->ij", hessian) + self.solve(self.span.transpose(logits)).T @ gradient
+        return (
+            2 * self.ridge * np.einsum("kikj->ij", hessian)
+            + self.solve(self.span.transpose(logits)).T @ gradient
+        )
 
     def by_column(self, square: Float[np.ndarray, "width width"]) -> Float[np.ndarray, " d"]:
         span, result = self.span, np.zeros(len(self.column_ridge))

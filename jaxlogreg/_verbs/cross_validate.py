@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg._boundary.checks import refuse_traced
+from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.errors import SeparationError
-from jaxlogreg._boundary.problem import read_problem
+from jaxlogreg._boundary.problem import Problem, read_problem
 from jaxlogreg._boundary.report import describe_failures, warn_of_failures
 from jaxlogreg._boundary.settings import Keywords, read_solving, refuse_unknown
 from jaxlogreg._results.cross_validation import CrossValidation
@@ -19,6 +20,7 @@ from jaxlogreg._task import Status
 from jaxlogreg._verbs.folds import read_folds
 from jaxlogreg._verbs.grids import Grid, read_grid
 from jaxlogreg._verbs.held_out import HeldOut, validate_folds
+from jaxlogreg._verbs.leave_one_out import validate_rows
 
 # An automatic grid grows by this many values at a time, at most this many times.
 _EXTENSION, _MOST_EXTENSIONS = 20, 4
@@ -55,13 +57,14 @@ def cross_validate(
         For a function, lower is better, and `y` holds the numbers of the columns of `proba`.
     seed : int
     **keywords
-        As for `fit`, but for `firth`.
+        As for `fit`, but for `firth` and `history`.
     """
-    refuse_unknown("cross_validate", keywords, Keywords.__annotations__)
+    refuse_unknown("cross_validate", keywords, Keywords.__annotations__.keys() - {"history"})
     refuse_traced("cross_validate", X, y, l1, l2, folds, groups, keywords)
+    require_aligned(X=X, y=y, folds=folds, groups=groups)
     sign, problem = loss_sign(scoring), read_problem(X, y, keywords)
     solving = read_solving(problem, {**keywords, "seed": seed})
-    method = functools.partial(validate_folds, folds=read_folds(problem, folds, groups, seed))
+    method = _method_for(problem, folds, groups, seed)
     grid = read_grid(problem, l1, "auto" if l1 is None and l2 is None else l2)
 
     def validate(grid: Grid) -> HeldOut:
@@ -84,6 +87,14 @@ def cross_validate(
         path[np.unravel_index(members, path.shape)] if path.shape else path for members in (best, one_se)
     )
     return CrossValidation(scores, mean, stderr, path, best_fit, one_se_fit, proba, scoring)
+
+
+def _method_for(problem: Problem, folds: Any, groups: Any, seed: Any) -> Callable[..., HeldOut]:
+    if not isinstance(folds, str) or folds != "loo":
+        return functools.partial(validate_folds, folds=read_folds(problem, folds, groups, seed))
+    if groups is not None:
+        raise ValueError('folds="loo" leaves out single rows, not groups. Pass a count, as in folds=5.')
+    return validate_rows
 
 
 def _choices(held_out: HeldOut, grid: Grid, sign: int) -> tuple[np.ndarray, np.ndarray]:
@@ -124,13 +135,13 @@ def _extended(validate: Callable[[Grid], HeldOut], grid: Grid, sign: int) -> Hel
     steps = (values[1] / values[0]) ** np.arange(1, _EXTENSION + 1)
     for _ in range(_MOST_EXTENSIONS):
         place = _choices(held_out, grid, sign)[0] % len(values)
-        if (place == len(values) - 1).any():
+        if (place == len(values) - 1).any() and _still_improves(held_out, sign, -1, -2):
             more = values[-1] * steps
             values, held_out = (
                 np.append(values, more),
                 _joined(held_out, validate(grid._replace(**{grid.automatic: more}))),
             )
-        elif (place == 0).any() and grid.automatic == "l2" and _still_improves(held_out, sign):
+        elif (place == 0).any() and grid.automatic == "l2" and _still_improves(held_out, sign, 0, 1):
             more = values[0] / steps[::-1]
             values, held_out = np.append(more, values), _joined(validate(grid._replace(l2=more)), held_out)
         else:
@@ -138,9 +149,9 @@ def _extended(validate: Callable[[Grid], HeldOut], grid: Grid, sign: int) -> Hel
     return held_out
 
 
-def _still_improves(held_out: HeldOut, sign: int) -> bool:
-    """Whether the strongest value beats its neighbour, rather than winning a tie or by rounding."""
-    first, second = held_out.mean[..., 0], held_out.mean[..., 1]
+def _still_improves(held_out: HeldOut, sign: int, edge: int, neighbour: int) -> bool:
+    """Whether the value at an edge beats its neighbour, rather than winning a tie or by rounding."""
+    first, second = held_out.mean[..., edge], held_out.mean[..., neighbour]
     return bool((sign * (second - first) > 1e-7 * abs(first)).any())
 
 

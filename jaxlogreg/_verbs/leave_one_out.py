@@ -77,7 +77,9 @@ def validate_rows(problem: Problem, l1: Array, l2: Array, solving: Solving, scor
     with Progress(members, solving.progress) as progress:
         for member in np.flatnonzero(criteria.converged):
             y = pick(criteria.task.y, criteria.task.lane[[member]])[0]
-            scores[member], mean[member], stderr[member] = scored(logits(member), y, criteria.frequency(member))
+            scores[member], mean[member], stderr[member] = scored(
+                logits(member), y, criteria.frequency(member)
+            )
             progress.update(1, "leaving out")
     restore = criteria.layout.restore
 

@@ -11,6 +11,7 @@ import scipy.special
 from jaxlogreg._arrays import Array, is_traced, numerics
 from jaxlogreg._boundary.checks import as_numbers, require
 from jaxlogreg._boundary.features import as_jax_matrix
+from jaxlogreg._boundary.limits import check_hessian
 from jaxlogreg._boundary.point import LossKeywords, read_point
 from jaxlogreg._model import link
 from jaxlogreg._model.params import Params
@@ -82,4 +83,5 @@ _gradient = jax.jit(jax.grad(_loss))
 
 @jax.jit
 def _hessian(params: Params, task: Task) -> Array:
+    check_hessian("hessian", params.ravel().size, "For products with it, use jax.jvp of gradient.")
     return jax.hessian(lambda vector: _loss(params.unravel(vector), task))(params.ravel())
