@@ -48,7 +48,7 @@ def keep_rows(
 ) -> Kept:
     n, size, total = X.shape[0], _size(X, outputs), weight.sum()
     importance, rng, seen, parts = _Importance(X, classes), np.random.default_rng(0), 0.0, []
-    step = max(_PART_ENTRIES * n // (matrix.entry_count(X) + n), 256)
+    step = max(matrix.rows_holding(X, _PART_ENTRIES), 16)
     for rows, part in matrix.equal_parts(X, step):
         mass = weight[:, rows].sum(0) / total
         if not mass.any():

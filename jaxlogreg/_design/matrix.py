@@ -1,6 +1,7 @@
 """The caller's X, in any of its forms: NumPy (perhaps mapped from a file), SciPy CSR, JAX, `BCOO` or
 `Stream`."""
 
+import dataclasses
 import functools
 import mmap
 import operator
@@ -60,6 +61,11 @@ def entry_count(X: Matrix) -> int:
     return X.shape[0] * X.shape[1] if X.sparsity is None else X.sparsity.entries
 
 
+def rows_holding(X: Matrix, entries: int) -> int:
+    """About how many rows have this many entries."""
+    return max(entries * X.shape[0] // (entry_count(X) + X.shape[0]), 1)
+
+
 def values(X: Matrix) -> Array:
     """The stored numbers: all of a dense X, the entries of a sparse one."""
     return X.data if is_sparse(X) else X
@@ -111,16 +117,22 @@ def stacked(parts: list[Matrix]) -> Matrix:
     return scipy.sparse.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
 
 
-def take_rows(X: Matrix, index: Array) -> Matrix:
-    """The rows of a host X at the increasing `index`, in memory."""
-    if not isinstance(X, Stream):
+def select_rows(X: Matrix, index: Array) -> Matrix:
+    """The rows of a host X at the increasing `index`, in memory only if X is."""
+    if is_in_memory(X):
         return X[index]
-    return stacked(
-        [
-            part[index[slice(*np.searchsorted(index, [rows.start, rows.stop]))] - rows.start]
-            for rows, part in row_parts(X)
-        ]
-    )
+
+    def pieces() -> Iterator[Matrix]:
+        for rows, part in row_parts(X):
+            if len(inside := index[slice(*np.searchsorted(index, [rows.start, rows.stop]))]):
+                yield part[inside - rows.start]
+
+    return dataclasses.replace(as_stream(X), shape=(len(index), X.shape[1]), pieces=pieces, kept=None)
+
+
+def take_rows(X: Matrix, index: Array) -> Matrix:
+    """The same, always in memory."""
+    return stacked(list(select_rows(X, index).pieces())) if isinstance(X, Stream) else X[index]
 
 
 def take_columns(X: Matrix, columns: Array) -> Matrix:

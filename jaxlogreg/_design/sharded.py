@@ -22,6 +22,8 @@ class Sharded(NamedTuple):
     """Like `Blocks`, with a first axis for the devices on every array of the stack."""
 
     parts: Blocks
+    # The caller's rows on each device.
+    rows: Array
 
     @property
     def dtype(self) -> np.dtype:
@@ -30,6 +32,10 @@ class Sharded(NamedTuple):
     @property
     def resident(self) -> "Sharded":
         return self
+
+    @property
+    def stack(self) -> Rows:
+        return self.parts.stack
 
     def sum(self, function: Callable[[Rows], T]) -> T:
         return self.reduce(function, jnp.add)
@@ -43,14 +49,22 @@ class Sharded(NamedTuple):
         parts = jax.vmap(lambda blocks: blocks.per_row(function), (_DEVICE_AXIS,), -2)(self.parts)
         return parts.reshape(*parts.shape[:-2], -1)
 
+    def take(self, index: Array, multiplier: Array) -> "Sharded":
+        """Every device makes a block of this size, in which only its own rows have weight."""
+        owner, row = jnp.divmod(index, self.rows)
+        own = jnp.where(jnp.arange(len(self.stack.y))[:, None] == owner, multiplier, 0)
+        each = jax.vmap(lambda blocks, own: blocks.take(row, own), (_DEVICE_AXIS, 0), _DEVICE_AXIS)
+        return self._replace(parts=each(self.parts, own))
+
     def sampled(self, draw: Callable[[Blocks, Array, int], Blocks], score: Array, size: int) -> "Sharded":
         """Each device draws its share from its own rows."""
-        devices = len(self.parts.stack.y)
+        devices = len(self.stack.y)
         each = jax.vmap(lambda *own: draw(*own, -(-size // devices)), (_DEVICE_AXIS, 0), _DEVICE_AXIS)
-        return Sharded(each(self.parts, score.reshape(devices, -1)))
+        return self._replace(parts=each(self.parts, score.reshape(devices, -1)))
 
 
 def sharded_blocks(rows: Rows, basis: Basis, dtype: np.dtype) -> Sharded:
     per_row = jax.tree.map(lambda lanes: by_device(rows.X, lanes, 1), rows[1:])
     lay_out = jax.vmap(lambda own: blocks_in_memory(own, basis, dtype), 0, _DEVICE_AXIS)
-    return Sharded(lay_out(Rows(by_device(rows.X, rows.X), *per_row)))
+    X = by_device(rows.X, rows.X)
+    return Sharded(lay_out(Rows(X, *per_row)), np.int32(X.shape[1]))
