@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced
 from jaxlogreg._boundary.checks import as_array, per_row, require
+from jaxlogreg._boundary.features import is_frame
 
 # Labels look like a continuous target when there are more classes than this, with under two rows each.
 _SUSPICIOUS_CLASSES = 50
@@ -70,10 +71,16 @@ class Labels:
 
     def decode(self, codes: Array) -> Array:
         if isinstance(codes, np.ndarray) or not (self.is_numeric or is_traced(codes)):
-            return self.array[np.asarray(codes)]
+            return self.array.take(as_array("labels", codes))
         if not self.is_numeric:
             raise ValueError("These labels are not numbers, so they cannot be traced. Use predict_proba.")
-        return jnp.asarray(self.array)[codes]
+        # Unlike indexing, this works for codes that are sharded along explicit axes.
+        classes = jnp.asarray(self.array)
+        shape = (1,) * codes.ndim + (-1,)
+        chosen = codes[..., None] == np.arange(len(self), dtype=codes.dtype).reshape(shape)
+        return jnp.where(chosen, classes.reshape(shape), jnp.zeros((), classes.dtype)).sum(
+            -1, dtype=classes.dtype
+        )
 
 
 def label_array(y: Any, n: int) -> Array:
@@ -84,10 +91,9 @@ def label_array(y: Any, n: int) -> Array:
 
 
 def categories_of(y: Any) -> list | None:
-    """The categories, in order, of a categorical series or of a pandas frame that holds only one."""
-    if hasattr(y, "iloc") and y.shape[1:] == (1,):
-        y = y.iloc[:, 0]
-    categories = getattr(getattr(y, "dtype", None), "categories", None)
+    """The categories, in order, of a categorical series or of a frame that holds only one."""
+    dtypes = list(y.dtypes) if is_frame(y) and hasattr(y, "dtypes") else [getattr(y, "dtype", None)]
+    categories = getattr(dtypes[0], "categories", None) if len(dtypes) == 1 else None
     return categories.to_list() if categories is not None and hasattr(categories, "to_list") else None
 
 
