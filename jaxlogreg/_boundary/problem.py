@@ -19,6 +19,7 @@ from jaxlogreg._boundary.pieces import Table, read_chunks
 from jaxlogreg._boundary.schema import Schema, read_offset, read_weight
 from jaxlogreg._design.chunks import Chunks
 from jaxlogreg._design.matrix import Matrix
+from jaxlogreg._model.closures import closes_over_tracers
 from jaxlogreg._model.likelihood import RowLoss, likelihood_for
 from jaxlogreg._model.model import Model, Penalty
 
@@ -88,6 +89,8 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
     if weight is not None:
         broadcast_shapes({"y's leading axes": codes.shape[:-1], "sample_weight's": weight.shape[:-1]})
     fit_intercept = as_flag("fit_intercept", get("fit_intercept", True))
+    model = Model(likelihood, read_function("penalty", get("penalty")), fit_intercept)
+    host = host and not closes_over_tracers(model, d)
     return Problem(
         X if host else as_jax_matrix(X, jax_dtype(X, numbers)),
         codes,
@@ -96,7 +99,7 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
         read_penalty_weight(get("penalty_weight"), d, columns),
         _read_class_weight(class_weight, labels),
         as_flag("standardize", get("standardize", False)),
-        Model(likelihood, read_function("penalty", get("penalty")), fit_intercept),
+        model,
         Schema(labels, columns, offset is not None),
         host,
     )
