@@ -66,7 +66,7 @@ class Blocks(NamedTuple):
         """One dense block of the chosen rows, with their weights multiplied."""
         block, row = jnp.divmod(index, self.stack.y.shape[-1])
         y, weight, offset = jax.tree.map(lambda leaf: leaf[block, :, row].T[None], self.stack[1:])
-        return Blocks(Rows(Dense(self.stack.X.matrix[block, row][None]), y, weight * multiplier, offset))
+        return Blocks(Rows(self.stack.X.take(block, row), y, weight * multiplier, offset))
 
     def sampled(self, draw: Callable[["Blocks", Array, int], "Blocks"], score: Array, size: int) -> "Blocks":
         """`draw(blocks, score, size)`, which a sharded copy runs on each device's own rows."""

@@ -67,7 +67,9 @@ def test_a_stream_cut_anew_on_each_pass_acts_as_its_matrix(form):
     whole = np.maximum(X, 0) + [1e6, 0, 0, 0, 0, 0]
 
     def pieces():
-        return ((form(whole[rows]), Y[rows]) for rows in np.split(range(len(X)), np.sort(rng.integers(0, 120, 9))))
+        return (
+            (form(whole[rows]), Y[rows]) for rows in np.split(range(len(X)), np.sort(rng.integers(0, 120, 9)))
+        )
 
     def dense(part):
         return part.toarray() if sparse.issparse(part) else part
@@ -78,7 +80,9 @@ def test_a_stream_cut_anew_on_each_pass_acts_as_its_matrix(form):
             assert part.shape[0] == min(size, len(X) - place.start)
             np.testing.assert_array_equal(dense(part), whole[place])
     np.testing.assert_array_equal(dense(matrix.take_rows(stream, rows)), whole[rows])
-    np.testing.assert_allclose(matrix.product(matrix.take_columns(stream, [4, 1]), np.eye(2)), whole[:, [4, 1]])
+    np.testing.assert_allclose(
+        matrix.product(matrix.take_columns(stream, [4, 1]), np.eye(2)), whole[:, [4, 1]]
+    )
     np.testing.assert_allclose(matrix.transposed_product(stream, weight), weight @ whole)
     repeated = np.repeat(whole, weight[0].astype(int), 0)
     np.testing.assert_allclose(matrix.column_moments(stream, weight), [[repeated.mean(0)], [repeated.std(0)]])

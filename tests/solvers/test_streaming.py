@@ -170,8 +170,9 @@ def test_a_source_may_reuse_its_buffer_use_jax_and_belong_to_its_thread(path):
 
 
 def test_the_progress_bar_shows_the_passes(capsys):
-    sweep(chunks(X, Y), progress=True)
-    assert "pass 1" in capsys.readouterr().err
+    # The bar is drawn at most ten times a second.
+    sweep(spoiled(1, lambda pieces: time.sleep(0.11) or pieces), progress=True)
+    assert "pass 2" in capsys.readouterr().err
 
 
 def spoiled(from_pass, spoil):

@@ -32,7 +32,9 @@ def run_together(*commands):
     with contextlib.ExitStack() as stack:
         processes = []
         for command in commands:
-            process = subprocess.Popen([sys.executable, *map(str, command)], cwd=root, env=environment, **pipes)
+            process = subprocess.Popen(
+                [sys.executable, *map(str, command)], cwd=root, env=environment, **pipes
+            )
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
         outputs = [process.communicate(timeout=300) for process in processes]
