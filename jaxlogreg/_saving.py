@@ -85,7 +85,7 @@ def load(path: str | os.PathLike) -> Fit:
     damaged = f"{path} is damaged. Restore it from a copy, or fit and save the model again."
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
-        header = json.loads(str(_read(archive, "header"))) if "header.npy" in archive.namelist() else None
+        header = json.loads(str(_read(archive, "header"))) if "header.npy" in archive.namelist() else {}
     except _DAMAGE as error:
         raise ValueError(damaged) from error
     _require_known(path, header)

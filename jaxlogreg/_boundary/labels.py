@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg._arrays import Array, is_traced
+from jaxlogreg._arrays import Array, is_traced, numerics
 from jaxlogreg._boundary.checks import as_array, per_row, require
 from jaxlogreg._boundary.features import is_frame
 
@@ -60,6 +60,7 @@ class Labels:
         require("y", y, known, f"it must be one of the classes ({shown})")
         return np.zeros(y.shape)
 
+    @numerics(host=False)
     def _encode_traced(self, y: Array) -> Array:
         if not self.is_numeric:
             raise ValueError("y is traced, so classes must be numbers. Encode the labels as 0 to K - 1.")

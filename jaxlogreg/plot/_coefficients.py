@@ -80,7 +80,7 @@ def _telling(values: np.ndarray, top: int) -> np.ndarray:
     order = np.argsort(-values, kind="stable")
     if len(order) <= top or not values.any():
         return order[:top]
-    positive, negative = np.count_nonzero(values > 0), np.count_nonzero(values < 0)
+    positive, negative = int((values > 0).sum()), int((values < 0).sum())
     # Room that one sign leaves unused goes to the other.
     positive = min(positive, max(math.ceil(top / 2), top - negative))
     return np.concatenate([order[:positive], order[len(order) - min(negative, top - positive) :]])

@@ -71,7 +71,8 @@ def cv(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     members = np.moveaxis(np.arange(np.size(fits.status)).reshape(fits.shape), axis, -1)
     labels = _line_labels(fits, name, members)
     strength, mean, stderr = (np.ravel(array) for array in (getattr(fits, name), cv.mean_score, cv.stderr))
-    ax, entries = axes(ax), []
+    ax = axes(ax)
+    entries: list = []
     _strength_axis(ax, name, strength)
     for line, colour, label in zip(
         members.reshape(len(labels), -1), colours(len(labels)), labels, strict=True

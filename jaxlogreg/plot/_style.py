@@ -44,8 +44,10 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]], **placement: Any) -> No
         text.set(text=label, **VERBATIM)
 
 
-def colour_bar(ax: Axes, image: Any, label: str) -> None:
-    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1))).set_label(label, **VERBATIM)
+def colour_bar(ax: Axes, image: Any, label: str, ticks: Any = None) -> None:
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1)), ticks=ticks).set_label(
+        label, **VERBATIM
+    )
 
 
 def coefficient_label(fit: Fit) -> str:

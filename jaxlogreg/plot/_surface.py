@@ -102,8 +102,7 @@ def _surface(ax: Axes, model: Any, X: np.ndarray, threshold: float) -> list:
         return []
     pale = ListedColormap(DIVERGING(np.linspace(0.28, 0.72, 256)))
     image = ax.contourf(across, up, proba[1], np.linspace(0, 1, 21), cmap=pale)
-    colour_bar(ax, image, _probability_label(model.classes.tolist()))
-    image.colorbar.set_ticks(np.linspace(0, 1, 6))  # type: ignore[union-attr]
+    colour_bar(ax, image, _probability_label(model.classes.tolist()), np.linspace(0, 1, 6))
     ax.contour(across, up, proba[1], [threshold], colors="black")
     entries: list = [(Line2D([], [], color="black"), f"threshold {threshold:.3g}")]
     if _is_posterior(model):
@@ -125,7 +124,8 @@ def _regions(ax: Axes, across: np.ndarray, up: np.ndarray, proba: np.ndarray) ->
 
 def _curves(ax: Axes, model: Any, x: np.ndarray, threshold: float) -> list:
     grid = _span(x, _FINE)[:, None]
-    proba, entries = np.asarray(model.predict_proba(grid, offset=0)), []
+    proba = np.asarray(model.predict_proba(grid, offset=0))
+    entries: list = []
     count = proba.shape[1]
     for place, colour in [(1, "black")] if count == 2 else enumerate(colours(count)):
         ax.plot(grid, proba[:, place], color=colour)

@@ -99,8 +99,8 @@ random_state, n_jobs
         """Fit. With metadata routing on, `params` such as `groups` go to the splitter and the scorer."""
         self._read_grid()
         problem, weight = self._read(X, y, sample_weight)
-        weight = None if sample_weight is None else weight
-        for_splitter, for_scorer = self._routed("fit", sample_weight=weight, **params)
+        params["sample_weight"] = None if sample_weight is None else weight
+        for_splitter, for_scorer = self._routed("fit", **params)
         labels = problem.y.astype(int)
         cv = int(np.bincount(labels).max().clip(2, 5)) if self.cv is None else self.cv
         splits = list(check_cv(cv, labels, classifier=True).split(problem.X, labels, **for_splitter))
