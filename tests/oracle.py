@@ -1,4 +1,4 @@
-"""Seeded problems of a few shapes, and the objective in plain NumPy, which shares no code with the library."""
+"""Seeded problems of a few shapes, and the objective in NumPy, which shares no code with the library."""
 
 import numpy as np
 from scipy import sparse, special

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Float, Int
 
 from jaxlogreg._arrays import Array, namespace
-from jaxlogreg._solvers.differentiable import solve_differentiably
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.safeguards import solve_safely
+from jaxlogreg._solvers.traced import solve_traced
 from jaxlogreg._solvers.unscaled import Unscaled, measure
 from jaxlogreg._task import Settings, Solution, Task
 
@@ -34,7 +34,7 @@ def solve_closely(task: Task, tol: Array, host: bool) -> Solution:
     slack = _slack(task, tol)
     if host:
         return solve_safely(task, float(slack), Settings(), Progress(len(task.lane), False))
-    return solve_differentiably(task, slack, Settings())
+    return solve_traced(task, slack, Settings())
 
 
 def reference_from(task: Task, tol: Array, solution: Solution, problem: Unscaled, host: bool) -> Reference:

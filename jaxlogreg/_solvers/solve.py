@@ -29,8 +29,7 @@ def solve(
                     "solver holds a traced value, such as its learning rate. Pass X as a jax.Array, "
                     "to make this a JAX call."
                 ) from error
-        fixed, tol = jax.lax.stop_gradient((task, tol))
-        return solve_supplied_traced(fixed, tol, settings, key)
+        return solve_differentiably(task, tol, settings, solve_supplied_traced, (key,))
     if not host:
         return solve_differentiably(task, tol, settings)
     if settings.history:

@@ -29,7 +29,6 @@ _ROUND_ROWS = 256
 class _Programs(NamedTuple):
     begin: Callable[..., Run]
     advance: Callable[..., tuple[Run, Trail]]
-    solve: Callable[..., Solution]
 
 
 @functools.lru_cache(16)
@@ -38,17 +37,11 @@ def _programs(plan: Plan) -> _Programs:
     return _Programs(
         jax.jit(functools.partial(descent.begin, plan)),
         jax.jit(functools.partial(descent.advance, plan), static_argnums=0),
-        jax.jit(functools.partial(_solve_traced, plan), static_argnums=0),
     )
 
 
 def solve_supplied_traced(task: Task, tol: Array, settings: Settings, key: Array) -> Solution:
-    return _programs(_plan(task, settings)).solve(
-        history_rows(task.X.shape[0], settings), task, tol, settings.max_steps, key
-    )
-
-
-def _solve_traced(plan: Plan, rows: int, task: Task, tol: Array, max_steps: Array, key: Array) -> Solution:
+    plan, rows, max_steps = _plan(task, settings), history_rows(task.X.shape[0], settings), settings.max_steps
     # Without the barrier, XLA would spend minutes folding a captured X into constants.
     task = jax.lax.optimization_barrier(task)
     course = _course(plan, task, tol, _first_reference(task, tol, False), max_steps, key, False)
@@ -71,7 +64,7 @@ def solve_supplied(task: Task, tol: float, settings: Settings, key: Array, progr
         run, trail = programs.advance(rows, course, run, min(checks, rows or checks))
         trails.append(Trail(*(np.asarray(part)[:, : int(run.checks) - before] for part in trail)))
         pace = (int(run.checks) - before) / max(time.monotonic() - began, 1e-6)
-        checks, stopped = max(int(pace * _ROUND_SECONDS), 1), running - np.count_nonzero(run.running)
+        checks, stopped = max(int(pace * _ROUND_SECONDS), 1), running - int(np.count_nonzero(run.running))
         running -= stopped
         progress.update(stopped, f"step {np.asarray(run.steps).max():,} of {settings.max_steps:,}")
     first, run = (_without_state(run) for run in (first, run))
