@@ -36,7 +36,8 @@ def main() -> None:
     point, positive = jl.Params(best.coef / 2, best.intercept + 1), y[train] == "yes"
     automatic = jl.gradient(point, X[train], positive, l2=best.l2).ravel()
     closed = jl.analytic.gradient(point, X[train], positive, l2=best.l2).ravel()
-    print(f"Autodiff gradient against X'(p - y)/n + 2 l2 w: largest difference {abs(automatic - closed).max():.1e}")
+    difference = abs(automatic - closed).max()
+    print(f"Autodiff gradient against X'(p - y)/n + 2 l2 w: largest difference {difference:.1e}")
 
 
 if __name__ == "__main__":

@@ -36,3 +36,8 @@ def pytest_runtest_call():
 
 # Fixtures load data too.
 pytest_runtest_setup = pytest_runtest_call
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Workers take seconds to start, so only the whole suite gets them."""
+    return 0 if config.option.file_or_dir else None

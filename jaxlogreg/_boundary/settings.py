@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogreg._arrays import Array, is_traced, namespace
+from jaxlogreg._arrays import Array, is_traced, namespace, numerics
 from jaxlogreg._boundary.checks import as_count, as_flag, as_floats, require
 from jaxlogreg._boundary.problem import ModelKeywords, Problem
 from jaxlogreg._boundary.solver import read_solver
@@ -116,5 +116,6 @@ def _read_init(init: Any, problem: Problem) -> Array | None:
             f"init has coef {coef.shape} and intercept {intercept.shape}; "
             f"this problem needs {shape} and {likelihood.class_shape}."
         )
-    intercept = namespace(intercept).broadcast_to(intercept, batch + likelihood.class_shape)
-    return likelihood.pack(Params(coef, intercept * problem.model.fit_intercept))
+    with numerics(host=False):
+        intercept = namespace(intercept).broadcast_to(intercept, batch + likelihood.class_shape)
+        return likelihood.pack(Params(coef, intercept * problem.model.fit_intercept))
