@@ -1,5 +1,8 @@
 """Logistic regression as pure, JIT-compiled JAX functions."""
 
+import importlib
+from types import ModuleType
+
 from jaxlogreg import analytic
 from jaxlogreg._boundary.errors import ConvergenceWarning, SeparationError
 from jaxlogreg._design.chunks import Chunks
@@ -45,3 +48,10 @@ __all__ = [
     "sweep",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The modules behind extras, imported on first use."""
+    if name in ("plot", "sklearn"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

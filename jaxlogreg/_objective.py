@@ -36,16 +36,19 @@ def direct_loss(theta: Float[jax.Array, "C 1+d"], task: Task, member: Array = 0)
     logits = (task.X @ coef.T).T + theta[:, :1] * task.model.fit_intercept
     logits = logits if task.offset is None else logits + task.offset
     return (
-        _weighted_sum(task.model.likelihood.losses(logits, y), weight)
+        _weighted_sum(task.model.likelihood, logits, y, weight)
         + ridge_penalty(coef, jnp.asarray(task.l2)[member] * l2_weight)
         + lasso_penalty(coef, jnp.asarray(task.l1)[member] * l1_weight)
         + task.model.custom_penalty(theta)
     )
 
 
-def _weighted_sum(losses: Array, weight: Array) -> Array:
-    # A caller's loss may be infinite on a row that has no weight.
-    return (weight * jnp.where((weight == 0) & ~jnp.isfinite(losses), 0, losses)).sum()
+def _weighted_sum(likelihood: Likelihood, logits: Array, y: Array, weight: Array) -> Array:
+    losses = likelihood.losses(logits, y)
+    if likelihood.row_loss is not None:
+        # A caller's loss may be infinite on a row that has no weight.
+        losses = jnp.where((weight == 0) & ~jnp.isfinite(losses), 0, losses)
+    return (weight * losses).sum()
 
 
 def row_slopes(task: Task, lane: Array, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:
@@ -109,7 +112,7 @@ class Objective:
         self, members: Members, theta: Thetas
     ) -> tuple[Float[jax.Array, " members"], Thetas]:
         def data_loss(logits: Array, y: Array, weight: Array) -> Array:
-            return _weighted_sum(self.model.likelihood.losses(logits, y), weight)
+            return _weighted_sum(self.model.likelihood, logits, y, weight)
 
         def block(rows: Rows) -> tuple[Array, Array]:
             value, slopes = self.per_row(jax.value_and_grad(data_loss), rows, members.lane, theta)

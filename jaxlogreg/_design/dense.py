@@ -46,6 +46,8 @@ class Dense(NamedTuple):
         elif len(flat) >= p / 2 and n * p * p <= 8 * _BLOCK_ENTRIES:
             # Many small Grams run faster as one product with each row's outer product.
             grams = flat @ (X[:, :, None] * X[:, None, :]).reshape(n, -1)
+        elif len(flat) * n * p <= _BLOCK_ENTRIES:
+            grams = (flat[:, None, :] * X.T).reshape(-1, n) @ X
         else:
             grams = jax.lax.map(lambda row: (row * X.T) @ X, flat)
         return grams.reshape(*weight.shape[:-1], p, p)

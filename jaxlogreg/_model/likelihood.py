@@ -138,8 +138,15 @@ class Sigmoid(Likelihood):
 
     def proba(self, logits: Array, log: bool = False) -> Array:
         if namespace(logits) is np:
-            function = scipy.special.log_expit if log else scipy.special.expit
-            return np.stack([function(-logits), function(logits)], -1)
+            # NumPy's exponential is vectorized, and SciPy's sigmoid is not.
+            if log:
+                tail = np.log1p(np.exp(-abs(logits)))
+                return np.stack([-np.maximum(logits, 0) - tail, np.minimum(logits, 0) - tail], -1)
+            odds = np.stack([logits, -logits], -1)
+            with np.errstate(over="ignore"):
+                np.exp(odds, out=odds)
+            odds += 1
+            return np.reciprocal(odds, out=odds)
         return -jnp.stack(link.softpluses(-logits), -1) if log else jnp.stack(link.sigmoids(logits), -1)
 
     def shares(self, y: Array) -> Array:

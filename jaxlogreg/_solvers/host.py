@@ -14,7 +14,7 @@ from jaxlogreg._objective import Members, Objective, basis_for, members_of, obje
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.state import RUNNING, Limits, Method, Packed, initial_state, pack
-from jaxlogreg._solvers.step import minimize
+from jaxlogreg._solvers.step import minimize_with_scores
 from jaxlogreg._task import Settings, Solution, Status, Task, empty_solution
 
 # Float32 products resolve gaps down to about this.
@@ -24,9 +24,13 @@ _CONVERGED, _MAX_STEPS, _STALLED, _SEPARATED, _INVALID = map(int, Status)
 
 @quick_jit("method")
 def minimize_packed(
-    method: Method, objective: Objective, leverage: Array, members: Members, packed: Packed, limits: Array
-) -> Packed:
-    return pack(minimize(method, objective, leverage, members, packed.unpack(), limits))
+    method: Method, objective: Objective, sampling: tuple, members: Members, packed: Packed, limits: Array
+) -> tuple[Packed, Array]:
+    leverage, scores = sampling
+    state, scores = minimize_with_scores(
+        method, objective, leverage, scores, members, packed.unpack(), limits
+    )
+    return pack(state), scores
 
 
 class Driver:
@@ -44,6 +48,8 @@ class Driver:
         self.solution = empty_solution(task)
         self._copy: tuple[bool, Basis, Objective] | None = None
         self._leverage: Array = None
+        # The rows that mattered to the members so far, for those to come.
+        self._scores: Array = None
         self._waiting: list[Array] = []
 
     def begin(self, index: Array, theta: Array) -> None:
@@ -65,7 +71,7 @@ class Driver:
 
     def _working_copy(self, narrow: bool) -> tuple[Basis, Objective]:
         if self._copy is None or self._copy[0] != narrow:
-            self._copy = self._leverage = None
+            self._copy = self._leverage = self._scores = None
             basis = basis_for(self.task, scaled=not narrow or not matrix.suits_float32(self.task.X))
             objective = objective_of(self.task, basis, np.dtype(np.float32 if narrow else np.float64))
             self._copy = narrow, basis, jax.device_put(objective) if len(self.stages) > 1 else objective
@@ -102,22 +108,28 @@ class Driver:
             few = width // 4 if len(chunks) > 2 and stage.method.curvature == "full" else 0
             step = self._stepper(stage, members, packed, few)
             parts = in_threads(step, chunks) if matrix.is_in_memory(self.task.X) else map(step, chunks)
-            for chunk, part in zip(chunks, parts, strict=True):
+            for chunk, (part, scores) in zip(chunks, parts, strict=True):
                 packed.vectors[chunk], packed.scalars[chunk] = part
+                if scores is not None:
+                    self._scores = scores if self._scores is None else (self._scores + scores) / 2
                 finished = int((part.status == _CONVERGED).sum())
                 self.progress.update(finished, f"pass {part.passes.max():.0f}")
 
-    def _stepper(self, stage: Stage, members: Members, packed: Packed, few: int) -> Callable[[Array], Packed]:
+    def _stepper(self, stage: Stage, members: Members, packed: Packed, few: int) -> Callable:
         objective, width = self._working_copy(stage.narrow)[1], stage.width(self.together)
         if stage.method.sample and self._leverage is None:
-            self._leverage = _leverage(objective.blocks)
-        solve = functools.partial(
-            minimize_packed, stage.method, objective, self._leverage if stage.method.sample else None
-        )
+            self._leverage = np.asarray(_leverage(objective.blocks))
+        leverage, scores = self._leverage if stage.method.sample else None, None
+        if leverage is not None and stage.method.curvature == "full":
+            shape = (self.task.model.likelihood.outputs, len(leverage))
+            scores = (
+                np.broadcast_to(leverage / leverage.sum(), shape) if self._scores is None else self._scores
+            )
+        solve = functools.partial(minimize_packed, stage.method, objective, (leverage, scores))
         tol = max(self.tol, _NARROW_TOL) if stage.narrow else self.tol
         device = jax.config.jax_default_device
 
-        def step(chunk: Array) -> Packed:
+        def step(chunk: Array) -> tuple[Packed, Array]:
             padded = chunk[np.minimum(np.arange(width), len(chunk) - 1)]
             part = Packed(packed.vectors[padded], packed.scalars[padded])
             part.status[len(chunk) :] = _CONVERGED
@@ -129,8 +141,9 @@ class Driver:
             chosen = Members(*(None if field is None else field[padded] for field in members))
             # JAX's settings belong to a thread.
             with numerics(host=True), jax.default_device(device):
-                part = solve(chosen, part, np.array(limits, np.float64))
-            return Packed(*(np.asarray(field)[: len(chunk)] for field in part))
+                part, latest = solve(chosen, part, np.array(limits, np.float64))
+            part = Packed(*(np.asarray(field)[: len(chunk)] for field in part))
+            return part, None if latest is None else np.asarray(latest)
 
         return step
 

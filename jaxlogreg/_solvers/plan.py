@@ -39,7 +39,9 @@ class Stage(NamedTuple):
         """How many members run together."""
         if self.cost <= _CHEAP:
             # Compiling another width would take longer than all the steps.
-            return min(self.most_members, 1 if members == 1 else 16 if members <= 192 else 128)
+            return min(
+                self.most_members, 1 if members == 1 else 8 if members <= 8 else 16 if members <= 192 else 128
+            )
         return min(self.most_members, bucket(members, 2))
 
     def passes_in_two_seconds(self, width: int) -> float:
@@ -96,7 +98,9 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     costs = _Costs(task)
     exact, pairs = Method(exact=True), 8 if costs.size < 20_000 else 5
     newton = costs.stage(exact, False, 500)
-    if settings.solver == "newton" or (settings.solver == "auto" and costs.refresh(exact) <= _CHEAP):
+    # Along a path, the other methods share enough to be worth their longer compilation sooner.
+    is_cheap = costs.refresh(exact) * max(min(task.path_length, 100) / 16, 1) <= _CHEAP
+    if settings.solver == "newton" or (settings.solver == "auto" and is_cheap):
         return [newton]
     has_hessian = costs.size <= _MOST_AUTOMATIC_PARAMETERS and costs.refresh(exact) <= _AFFORDABLE
 
@@ -119,11 +123,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     for method, following in zip(methods, [*methods[1:], None], strict=True):
         # A method runs for about as long as the next would take to get started.
         upgrade = math.inf if following is None else costs.refresh(following) / costs.one_pass
-        budget = (
-            60
-            if method is full
-            else max(upgrade, 10) * (3 if following is full and method is by_class else 1)
-        )
+        budget = 60 if method is full else max(upgrade, 10) * (3 if following is full else 1)
         trust = not has_hessian or (costs.lasso and upgrade > 100)
         stages.append(costs.stage(method, True, budget, trust))
     last = stages[-1]._replace(narrow=False, budget=math.inf)

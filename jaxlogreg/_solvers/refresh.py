@@ -45,13 +45,15 @@ def refresh(
     members: Members,
     theta: Thetas,
     wanted: Array = None,
+    scores: Array = None,
 ) -> tuple[Curvature, Watch]:
     """The curvature at `theta` of each member, or at least of those that are `wanted`."""
     if method.curvature == "diagonal":
         return _diagonal(objective, members, theta), Watch(objective, theta)
     if not method.exact:
         objective = objective.on(objective.blocks.resident)
-    scores = _row_scores(objective, leverage, members, theta) if method.sample else None
+    if method.sample and scores is None:
+        scores = row_scores(objective, leverage, members, theta)
     if method.curvature == "classes":
         return _by_class(method, objective, scores, members, theta), Watch(objective, theta)
     if scores is not None:
@@ -90,17 +92,16 @@ def _shared_hessians(objective: Objective, lane: Array, theta: Thetas, wanted: A
     return jax.lax.scan(next_member, nobody, (lane, theta, logits, wanted))[1]
 
 
-def _row_scores(
+def row_scores(
     objective: Objective, leverage: Array, members: Members, theta: Thetas
 ) -> Float[jax.Array, "C n"]:
-    """How much each row adds to each class's curvature, judged by the first, middle and last member."""
-    few = np.unique([0, len(theta) // 2, len(theta) - 1])
+    """How much each row adds to each class's curvature, over all members."""
 
     def spreads(logits: Array, y: Array, _: Array) -> Array:
         return objective.model.likelihood.spreads(logits.astype(theta.dtype), y.astype(theta.dtype))
 
     scores = leverage * objective.blocks.per_row(
-        lambda rows: objective.per_row(spreads, rows, members.lane[few], theta[few]).sum(0)
+        lambda rows: objective.per_row(spreads, rows, members.lane, theta).sum(0)
     )
     return jnp.nan_to_num(scores / scores.sum(1, keepdims=True)) + _EVEN_SHARE * leverage / leverage.sum()
 

@@ -12,8 +12,9 @@ from jaxlogreg._objective import Members, Objective
 from jaxlogreg._solvers import line_search, stopping
 from jaxlogreg._solvers.curvature import Curvature, Point, Proposal
 from jaxlogreg._solvers.quasi_newton import Pairs, no_pairs
-from jaxlogreg._solvers.refresh import Watch, gauge_of, refresh
+from jaxlogreg._solvers.refresh import Watch, gauge_of, refresh, row_scores
 from jaxlogreg._solvers.state import RUNNING, Limits, Method, State
+from jaxlogreg._solvers.stride import stride
 from jaxlogreg._task import Status
 
 # Curvature is computed again once logits have moved this far, which can halve or double it.
@@ -94,8 +95,12 @@ def _step(batch: _Batch, curvature: Curvature, watch: Watch, last: _Round) -> _R
 
     value, motion = total_value(state, members), _motion(batch, watch, state, proposal)
     status = jnp.where(accepted, stopping.verdict(method, limits, state, value, proposal, motion), RUNNING)
-    rate = line_search.first_rate(value, proposal.decrement).astype(trial.dtype)
-    turned = state._replace(direction=proposal.direction, rate=rate, singular=proposal.singular)
+    rate = line_search.first_rate(value, proposal.decrement)
+    if method.curvature == "full" and members.lasso is None:
+        rate = rate * jax.vmap(stride)(last.state, state, proposal.decrement)
+    turned = state._replace(
+        direction=proposal.direction, rate=rate.astype(trial.dtype), singular=proposal.singular
+    )
     state = _where(accepted, turned, state)._replace(status=stopping.give_up(state, status))
     if method.curvature == "full":
         state = _where(state.status == Status.CONVERGED, _finished(state, members, value, proposal), state)
@@ -111,19 +116,38 @@ def _finished(state: State, members: Members, value: Array, proposal: Proposal) 
     return state._replace(value=value - proposal.decrement - total_value(state, members))
 
 
-@functools.partial(jax.jit, static_argnames="method")
 def minimize(
     method: Method, objective: Objective, leverage: Array, members: Members, state: State, limits: Array
 ) -> State:
     """Step a batch until its members have ended, or `limits` (a `Limits` as one vector) call for a pause."""
+    return minimize_with_scores(method, objective, leverage, None, members, state, limits)[0]
+
+
+@functools.partial(jax.jit, static_argnames="method")
+def minimize_with_scores(
+    method: Method,
+    objective: Objective,
+    leverage: Array,
+    scores: Array,
+    members: Members,
+    state: State,
+    limits: Array,
+) -> tuple[State, Array]:
+    """Scoring the rows for a sample takes most of a pass. So the first sample is drawn by `scores`, if they
+    are given, and the last ones are returned, for members that will start nearby."""
     batch = _Batch(method, objective, members, Limits(*limits))
 
     def continues(state: State, passes: Array) -> Array:
         return ((state.status == RUNNING).sum() > batch.limits.few) & (passes < batch.limits.passes)
 
-    def one_round(carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, passes = carry
-        fresh = refresh(method, objective, leverage, members, batch.trials(state), state.status == RUNNING)
+    def one_round(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        state, passes, scores = carry
+        trials = batch.trials(state)
+        if scores is not None:
+            scores = jax.lax.cond(
+                passes > 0, lambda: row_scores(objective, leverage, members, trials), lambda: scores
+            )
+        fresh = refresh(method, objective, leverage, members, trials, state.status == RUNNING, scores)
         step = functools.partial(_step, batch, *fresh)
         # Rough curvature is refreshed ever more rarely, as each time the quasi-Newton pairs are lost.
         period = batch.limits.period + (0 if method.curvature == "full" else 2 * passes)
@@ -133,6 +157,9 @@ def minimize(
 
         start = _Round(state, no_pairs(method.pairs, state.theta), jnp.int32(0), jnp.asarray(False))
         end = step(start) if method.exact else jax.lax.while_loop(reuses, step, start)
-        return end.state, passes + end.count
+        return end.state, passes + end.count, scores
 
-    return jax.lax.while_loop(lambda carry: continues(*carry), one_round, (state, jnp.int32(0)))[0]
+    state, _, scores = jax.lax.while_loop(
+        lambda carry: continues(*carry[:2]), one_round, (state, jnp.int32(0), scores)
+    )
+    return state, scores
