@@ -29,10 +29,11 @@ def judge_trial(
     change = jnp.where(abs(measured) <= eps**0.8 * abs(value), integrated, measured) + kinked
     finite = jnp.isfinite(value + integrated)
     accepted = finite & (first | (change <= _SUFFICIENT * jnp.minimum(slope, 0)))
-    # The minimum of the parabola through what is known.
-    shrink = slope / (2 * (slope - change))
-    shrink = jnp.where(finite & (slope < 0), shrink.clip(0.01, 0.5), 0.1)
+    shrink = _shrink(slope, change, 2 * (integrated + kinked) - slope)
+    shrink = jnp.where(finite & (slope < 0) & (shrink > 0), shrink, 0.1)
     progress = accepted & (first | (-change > 100 * eps**2 * abs(value)))
+    # A small gain that met no curvature on its way was held back by damping alone. Thousands would follow.
+    crawls = progress & state.singular & (change < 0.95 * slope) & (-change < 0.01 * abs(value))
     return accepted, state._replace(
         theta=jnp.where(accepted, trial, state.theta),
         value=jnp.where(accepted, value, state.value),
@@ -40,8 +41,18 @@ def judge_trial(
         rate=(state.rate * shrink).astype(state.rate.dtype),
         steps=state.steps + (accepted & ~first),
         passes=state.passes + 1,
-        idle=jnp.where(progress, 0, state.idle + 1),
+        idle=jnp.where(crawls, state.idle + 5, jnp.where(progress, 0, state.idle + 1)),
     )
+
+
+def _shrink(slope: Array, change: Array, last_slope: Array) -> Array:
+    """Where along a refused step the minimum lies, from the slopes at its ends and the change between."""
+    tangents_meet = (last_slope - change) / (last_slope - slope)
+    # Far out, a row's loss is two straight lines. A step that stops short of their corner learns nothing.
+    corner = tangents_meet.clip(1e-6)
+    # Otherwise let the slope rise as a power of the rate, which a parabola does too.
+    smooth = (slope / (slope - last_slope)) ** (1 / tangents_meet - 1)
+    return jnp.where(tangents_meet < 0.4, corner, jnp.where(smooth < 1, smooth.clip(1e-3, 0.999), 0.5))
 
 
 def first_rate(value: Array, decrement: Array) -> Array:

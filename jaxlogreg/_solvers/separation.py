@@ -14,15 +14,17 @@ from jaxlogreg._task import Task
 _MOST_JOINT_CAUSES = 6
 
 
-def free_columns(task: Task) -> Bool[Array, "members d"]:
-    return task.ridge() + task.lasso() == 0
+def free_columns(task: Task, members: Array = slice(None)) -> Bool[Array, "members d"]:
+    return task.ridge(members) + task.lasso(members) == 0
 
 
 def cases(task: Task, chosen: Bool[Array, " members"]) -> Iterator[tuple[Int[Array, " alike"], Labelled]]:
     """The chosen members that have unpenalized columns, in groups that are separated alike."""
+    if not chosen.any():
+        return
     groups: dict[tuple, list[int]] = {}
     free, present = free_columns(task), np.packbits(task.weight > 0, 1)
-    for member in np.flatnonzero(chosen & free.any(1)):
+    for member in np.flatnonzero(chosen & free.any(1)).tolist():
         lane = task.lane[member]
         key = (free[member].tobytes(), lane % len(task.y), present[lane % len(present)].tobytes())
         groups.setdefault(key, []).append(member)
@@ -44,7 +46,7 @@ def lone_causes(data: Labelled) -> Int[Array, " causes"]:
     columns, most = np.arange(data.X.shape[1]), 16
     while matrix.is_in_memory(data.X) and 8 * most < len(data.rows):
         ranges = np.stack([_ranges(data.X[rows]) for rows in data.rows_by_class(most)], 1)
-        columns, most = columns[_splits(*ranges[..., columns], data.fit_intercept)], 16 * most
+        columns, most = columns[_splits(ranges[0], ranges[1], data.fit_intercept)[columns]], 16 * most
         if not len(columns):
             return columns
     counted, low, high = np.zeros_like(data.belongs), np.array(np.inf), np.array(-np.inf)

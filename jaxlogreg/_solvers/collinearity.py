@@ -1,0 +1,146 @@
+"""Members whose Hessian is singular in float64: harmless if columns repeat exactly, but not if they only
+nearly do. A Hessian squares their difference, so the solver is blind below 1e-8 where a QR of X is not."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+from jaxtyping import Bool, Float
+
+from jaxlogreg._arrays import Array, pad_to, pick
+from jaxlogreg._design import matrix
+from jaxlogreg._solvers.span import rounding, span_of
+from jaxlogreg._task import Solution, Status, Task
+
+_EPS = np.finfo(np.float64).eps
+# Curvature under this share of a column's own is too close to a Hessian's rounding to be relied on.
+_WEAK = 1e-11
+# An L1 strength under this share of a column's spread cannot hold back a nearly flat direction.
+_FAINT = 1e-10
+_PART_ENTRIES = 1 << 20
+_MOST_WHITENED_ENTRIES = 1 << 27
+_MOST_COLUMNS = 4096
+
+
+def may_lose_digits(X: matrix.Matrix, theta: Float[Array, "members C 1+d"], tol: float) -> Bool[Array, " m"]:
+    """Whether, on the first and last row, the terms of a logit are so large that their rounding matters."""
+    rows = abs(X[:: max(X.shape[0] - 1, 1)])
+    terms = rows @ abs(theta[..., 1:]).max(1).T
+    return terms.min(0) > max(tol, 1e-12) ** 0.5 / _EPS
+
+
+class Member:
+    """One member at the point `theta`, seen through the columns that no L1 penalty holds back."""
+
+    def __init__(self, task: Task, index: int, theta: Float[Array, "C 1+d"]) -> None:
+        lane = task.lane[[index]]
+        self.task, self.index, self.theta = task, index, theta
+        self.y, self.weight = pick(task.y, lane)[0], pick(task.weight, lane)[0]
+        self.ridge, self.lasso = task.ridge([index])[0], task.lasso([index])[0]
+        self.columns, self.X = np.arange(len(self.ridge)), task.X
+        if self.lasso.any():
+            spread = matrix.column_moments(task.X, self.weight[None])[1][0]
+            self.columns = np.flatnonzero(self.lasso <= _FAINT * spread)
+            self.X = matrix.take_columns(task.X, self.columns)
+        self.centre = matrix.typical_row(self.X, self.weight) * task.model.fit_intercept
+
+    def _proba(self) -> Float[Array, "n K"]:
+        task, likelihood = self.task, self.task.model.likelihood
+        logits = matrix.product(task.X, self.theta[:, 1:].T).T + self.theta[:, :1]
+        return likelihood.proba(likelihood.for_caller(logits + (0 if task.offset is None else task.offset)))
+
+    def _parts(self) -> Iterator[tuple[slice, matrix.Matrix]]:
+        """Runs of centred rows, after the intercept's column."""
+        for rows, part in matrix.row_parts(self.X, _PART_ENTRIES):
+            both = [np.full((part.shape[0], 1), float(self.task.model.fit_intercept))]
+            both.append(matrix.shifted(part, self.centre))
+            yield rows, scipy.sparse.hstack(both, "csr") if matrix.is_sparse(part) else np.hstack(both)
+
+    def only_repeats(self) -> bool:
+        """Whether each direction in which the Hessian is weak moves no row at all."""
+        if len(self.columns) > np.clip(len(self.y), 512, _MOST_COLUMNS):
+            return True  # with more columns than rows, most directions do
+        least = 1 if self.task.model.is_custom else self._proba().min(1) + 1e-200
+        root, ridge = np.sqrt(self.weight * least)[:, None], np.append(0, self.ridge[self.columns])
+        gram = np.diag(2 * ridge)
+        for rows, part in self._parts():
+            part = part * root[rows]
+            gram += part.T @ part
+        unit = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
+        gram /= unit * unit[:, None]
+        factor, order, rank, _ = scipy.linalg.lapack.dpstrf(gram, _WEAK)
+        kept, weak = np.split(order - 1, [rank])
+        if not (rank and len(weak)):
+            return True
+        # One patternless mixture stands for all the weak directions. A second solve, from X, sharpens it.
+        direction = np.zeros(len(unit))
+        direction[weak] = np.sin(np.arange(1, len(weak) + 1) ** 2)
+
+        def cancel(pull: Array) -> None:
+            direction[kept] -= scipy.linalg.lapack.dpotrs(factor[:rank, :rank], pull[kept])[0]
+
+        cancel(gram @ direction)
+        pulls = (root[rows, 0] ** 2 * (part @ (direction / unit)) @ part for rows, part in self._parts())
+        cancel(sum(pulls) / unit)
+        raw = abs(self.centre) @ abs(direction / unit)[1:]
+        return all(
+            (abs(part @ (direction / unit)) <= rounding(raw, abs(part) @ (1 / unit)))[root[rows, 0] > 0].all()
+            for rows, part in self._parts()
+        )
+
+    def solve_whitened(self, solve: Callable[[Task], Solution], tol: float) -> Solution | None:
+        """Solve in coordinates in which the columns are orthogonal, unless X is too large for that."""
+        task, columns = self.task, self.columns
+        too_large = len(columns) > _MOST_COLUMNS or np.prod(task.X.shape) > _MOST_WHITENED_ENTRIES
+        if too_large or not len(columns) or not matrix.is_in_memory(task.X):
+            return None
+        misfit = (
+            1 if task.model.is_custom else (task.model.likelihood.shares(self.y) * (1 - self._proba())).sum(1)
+        )
+        influence = self.weight * (misfit + 1e-12)
+        whitening, inverse, ridge = self._whitening(np.sqrt(influence)[:, None])
+        # The new columns take the places of the old, so that the same compiled program serves.
+        X = task.X.toarray() if matrix.is_sparse(task.X) else task.X.astype(np.float64)
+        for rows, part in self._parts():
+            X[rows, columns] = part @ whitening[:, 1:]
+        start, places = self.theta.copy(), np.append(0, 1 + columns)
+        start[:, 0] += start[:, 1 + columns] @ self.centre
+        start[:, places] = start[:, places] @ inverse.T
+        l1_weight, l2_weight, one = self.lasso.copy(), self.ridge.copy(), np.ones(1)
+        l1_weight[columns], l2_weight[columns] = self.lasso[columns] @ abs(whitening[1:, 1:]), ridge
+        lanes = (self.y[None], self.weight[None], task.offset, l1_weight[None], l2_weight[None])
+        solution = solve(Task(X, *lanes, np.zeros(1, np.int32), one, one, start[None], task.model))
+
+        theta = solution.theta[0]
+        stand_ins = abs(theta[:, 1 + columns]).sum(0) * l1_weight[columns]
+        theta[:, places] = theta[:, places] @ whitening.T
+        theta[:, 0] -= theta[:, 1 + columns] @ self.centre
+        solution.objective[0] += (abs(theta[:, 1 + columns]) @ self.lasso[columns]).sum() - stand_ins.sum()
+        # The new L1 penalty is exact for one coordinate alone, and the caller's scale adds rounding.
+        faint = stand_ins.sum() - stand_ins.max()
+        magnitude = np.hypot(*matrix.column_moments(task.X, influence[None]))
+        blur = influence.sum() * ((_EPS * theta[:, 1:] * magnitude) ** 2).sum()
+        if solution.status[0] == Status.CONVERGED and faint + blur > max(tol, 1e-12) * solution.objective[0]:
+            solution.status[0] = Status.STALLED
+        return solution
+
+    def _whitening(self, root: Float[Array, "n 1"]) -> tuple[Array, Array, Array]:
+        """The map from new coordinates to the centred ones and its inverse, both with the intercept first,
+        and the new coordinates' L2 strengths. `root` is the square root of each row's weight."""
+        ridge = self.ridge[self.columns]
+        triangle = np.diag(np.sqrt(np.append(0 if self.task.model.fit_intercept else 1, ridge)))
+        for rows, part in self._parts():
+            part = (part.toarray() if matrix.is_sparse(part) else part) * root[rows]
+            triangle = np.linalg.qr(np.concatenate([triangle, part]), "r")
+        # The first row is the intercept's share of each column, and the rest is what the intercept leaves.
+        means, rest = triangle[0, 1:] / triangle[0, 0], triangle[1:, 1:]
+        centred, shift = np.linalg.norm(triangle[:, 1:], axis=0), np.linalg.norm(root) * abs(self.centre)
+        basis = span_of(rest, rounding(shift, centred)[None]).whitening
+        # One more rotation makes the L2 penalty a sum over coordinates again.
+        _, strengths, rotation = np.linalg.svd(np.sqrt(ridge)[:, None] * basis, full_matrices=False)
+        basis = pad_to(basis @ rotation.T, len(ridge))
+        whitening, inverse = np.eye(1 + len(ridge)), np.eye(1 + len(ridge))
+        whitening[0, 1:], whitening[1:, 1:] = -means @ basis, basis
+        inverse[0, 1:], inverse[1:, 1:] = means, (rest @ basis).T @ rest
+        return whitening, inverse, pad_to(strengths**2, len(ridge), fill=1)
