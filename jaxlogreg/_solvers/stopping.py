@@ -78,7 +78,7 @@ def verdict(
         proven = guessed = settled & (margin * decrement <= allowed)
     else:
         proven = 2 * proposal.bound <= allowed
-        margin = jnp.where(jnp.isfinite(proposal.bound) & (limits.trust > 0), 1e6, 1e3)
+        margin = jnp.where(jnp.isfinite(proposal.bound), 1e6, 1e3)
         guessed = settled & (margin * decrement <= allowed)
     # Nothing is left to gain, yet logits keep moving, and none of them against its label.
     runaway = (decrement <= _vanishing(proposal)) & (motion.free_move >= _SMALL_MOVE) & (motion.harm < 0.01)
