@@ -32,7 +32,8 @@ def _left_out(
     if len(logits) == 1:
         return logits + push / jnp.maximum(1 - leverage[0], _SLACK)
     remaining = (1 + _SLACK) * jnp.eye(len(logits)) - jnp.moveaxis(leverage, -1, 0)
-    return logits + jnp.linalg.solve(remaining, push.T[..., None])[..., 0].T
+    # A loop, since batched LAPACK calls can deadlock on a CPU.
+    return logits + jax.lax.map(lambda row: jnp.linalg.solve(*row), (remaining, push.T)).T
 
 
 @functools.partial(jax.jit, static_argnums=0)

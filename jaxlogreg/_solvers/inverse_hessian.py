@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxlogreg._arrays import Array, pad_to
+from jaxlogreg._arrays import Array, one_at_a_time, pad_to
 from jaxlogreg._design import sample
 from jaxlogreg._objective import Members, Thetas, basis_for, members_of, objective_of
 from jaxlogreg._solvers.cholesky import factorize
@@ -140,7 +140,9 @@ def _preconditioner(
 ) -> Callable[[Thetas], Thetas]:
     if isinstance(curvature, Quadratic):
         active = face.active.reshape(len(theta), 1, -1)
-        curvature = Factored(jax.vmap(factorize)(jnp.where(active & active.mT, curvature.hessian, 0)))
+        curvature = Factored(
+            jax.vmap(one_at_a_time(factorize))(jnp.where(active & active.mT, curvature.hessian, 0))
+        )
     strengths = jax.tree.map(lambda part: part.astype(theta.dtype), (members.ridge, members.lasso))
 
     def one(curvature: Curvature, theta: Array, strengths: tuple, vector: Array) -> Array:
