@@ -3,6 +3,7 @@
 import decimal
 import numbers
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -41,8 +42,9 @@ def holds_categories(dtype: Any) -> bool:
 
 
 def level_text(value: Any) -> str:
-    """2 and 2.0 are one level, since a column of integers turns into floats so easily."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    """Values that differ only in spacing or in how an accent is encoded are one level, as are 2 and 2.0."""
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def factor_of(name: str, series: nw.Series) -> Factor:
@@ -97,7 +99,7 @@ def levels_of(name: str, series: nw.Series, factor: Factor) -> tuple[str, ...] |
                 f"X's column {name!r} mixes numbers, as {value!r} in row {factor.first_row(place)}, with "
                 f"other values, as {text!r}. Convert it to numbers, or to text if its values are levels."
             )
-    return tuple(map(str, factor.values))
+    return tuple(map(level_text, factor.values))
 
 
 def declared_levels(series: nw.Series) -> list[str]:

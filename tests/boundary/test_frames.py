@@ -33,6 +33,10 @@ FORMS = {
     "narrow": FRAME.astype({"age": np.float32, "owns": np.uint8}),
     "sparse": FRAME.astype({"owns": pd.SparseDtype(bool)}),
     "decimals": FRAME.assign(age=[decimal.Decimal(int(age)) for age in AGE]),
+    "stray spaces": FRAME.assign(
+        city=[" " * (row % 2) + city + "\xa0" * (row % 3) for row, city in enumerate(CITY)]
+    ),
+    "split accents": FRAME.assign(city=FRAME["city"].str.normalize("NFD")),
     "shuffled index": FRAME.set_axis(RNG.permutation(N)),
     "polars": pl.from_pandas(FRAME),
     "polars categorical": pl.from_pandas(FRAME).cast({"city": pl.Categorical}),
