@@ -8,9 +8,11 @@ from jaxlogreg._boundary.checks import as_flag
 from jaxlogreg._boundary.problem import read_problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
 from jaxlogreg._boundary.settings import Keywords, read_solving, refuse_unknown
+from jaxlogreg._boundary.study import refuse_chunks
 from jaxlogreg._model.likelihood import RowLoss
 from jaxlogreg._model.model import Penalty
 from jaxlogreg._results.fit import Fit
+from jaxlogreg._verbs.firth import refuse_with_firth, run_firth
 from jaxlogreg._verbs.grids import read_grid, read_strength
 from jaxlogreg._verbs.run import run
 
@@ -81,7 +83,8 @@ def fit(
     history : bool
         Record each step in `fit.history`.
     firth : bool
-        Use Firth's penalized likelihood, whose estimates are finite on separated data.
+        Use Firth's penalized likelihood, whose estimates are finite on separated data. It takes no other
+        penalty, `row_loss`, `solver` or `history`, and the weights' sum is the size of the sample.
 
     Raises
     ------
@@ -89,15 +92,19 @@ def fit(
         In a host call, if no finite optimum exists.
     """
     keywords = dict(locals())
-    problem = read_problem(X, y, keywords, (l1, l2, tol, init))
+    if as_flag("firth", firth):
+        refuse_chunks("firth=True", X)
+    problem = read_problem(X, y, keywords, (l1, l2, tol, init, seed))
     l1, l2, solving = read_strength("l1", l1), read_strength("l2", l2), read_solving(problem, keywords)
     if shape := layout_of(problem, l1, l2).shape:
         raise ValueError(
             f"l1, l2, y and sample_weight make a batch of shape {shape}, and fit makes one model. Use sweep."
         )
-    if as_flag("firth", firth):
-        raise NotImplementedError
-    result = run(problem, l1, l2, solving)
+    if firth:
+        refuse_with_firth(l1, l2, solving, keywords)
+        result, _ = run_firth(problem, solving, default_tol=tol is None)
+    else:
+        result = run(problem, l1, l2, solving)
     if problem.host:
         raise_if_separated(problem, l1, l2, result.params, result.status)
         warn_of_failures(result.status)
@@ -121,7 +128,7 @@ def sweep(
         As for `fit`, but for `firth`.
     """
     refuse_unknown("sweep", keywords, Keywords.__annotations__)
-    problem = read_problem(X, y, keywords, (l1, l2, keywords.get("tol"), keywords.get("init")))
+    problem = read_problem(X, y, keywords, (l1, l2, keywords.get("tol"), keywords.get("init"), seed))
     solving = read_solving(problem, {**keywords, "seed": seed})
     problem, l1, l2, _ = read_grid(problem, l1, l2)
     result = run(problem, l1, l2, solving)
