@@ -88,6 +88,9 @@ class _Costs:
     def stage(self, method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:
         ratio = self.refresh(method) / self.one_pass
         period = max(math.ceil(ratio), 2 if method.curvature == "full" else 12)
+        if self.lasso and method.curvature == "full":
+            # No quasi-Newton pairs make up for a stale Hessian.
+            period = min(period, 3)
         cost = self.refresh(method) + self.one_pass if method.exact else 2 * self.one_pass
         return Stage(method, narrow, budget, period, trust, self.most_members(method), cost)
 
@@ -99,7 +102,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     exact, pairs = Method(exact=True), 8 if costs.size < 20_000 else 5
     newton = costs.stage(exact, False, 500)
     # Along a path, the other methods share enough to be worth their longer compilation sooner.
-    is_cheap = costs.refresh(exact) * max(min(task.path_length, 100) / 16, 1) <= _CHEAP
+    is_cheap = costs.refresh(exact) * (1 if costs.lasso else min(max(task.path_length / 8, 1), 12)) <= _CHEAP
     if settings.solver == "newton" or (settings.solver == "auto" and is_cheap):
         return [newton]
     has_hessian = costs.size <= _MOST_AUTOMATIC_PARAMETERS and costs.refresh(exact) <= _AFFORDABLE
