@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg._arrays import Array, namespace
+from jaxlogreg._arrays import Array, namespace, quick_jit
 from jaxlogreg._design.matrix import is_sparse
 from jaxlogreg._design.minibatch import compressed
 from jaxlogreg._solvers import descent
@@ -35,8 +35,8 @@ class _Programs(NamedTuple):
 def _programs(plan: Plan) -> _Programs:
     """Each optimizer object has its own. As static arguments, those of a loop would all be kept alive."""
     return _Programs(
-        jax.jit(functools.partial(descent.begin, plan)),
-        jax.jit(functools.partial(descent.advance, plan), static_argnums=0),
+        quick_jit()(functools.partial(descent.begin, plan)),
+        quick_jit("rows")(functools.partial(descent.advance, plan)),
     )
 
 
