@@ -20,14 +20,15 @@ def own_rows(index: int) -> tuple[np.ndarray, np.ndarray]:
     return X, X @ [1.0, -2.0, 0.0] > rng.logistic(size=len(X))
 
 
-def connect(coordinator: str, processes: int, index: int) -> None:
-    """This must come before any other use of JAX. Under Slurm or Open MPI it needs no arguments."""
+def connect(coordinator: str, processes: int, index: int, patience: int = 30) -> None:
+    """This must come before any other use of JAX. A process silent for `patience` seconds counts as dead."""
     jax.distributed.initialize(
         coordinator,
         processes,
         index,
         coordinator_bind_address=coordinator,
         cluster_detection_method="deactivate",
+        heartbeat_timeout_seconds=patience,
     )
 
 

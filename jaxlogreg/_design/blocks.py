@@ -58,8 +58,17 @@ class Blocks(NamedTuple):
         return accumulate(lambda index: function(self.block(index)), combine, self.used, zeros)
 
     def per_row(self, function: Callable[[Rows], Array]) -> Array:
-        """Join the blocks' results `(..., rows)` along their last axis."""
-        parts = jnp.moveaxis(jax.lax.map(function, self.stack), 0, -2)
+        """Join the blocks' results `(..., rows)` along their last axis. Unused blocks give zeros."""
+        if self.used is None:
+            return function(self.block(0))
+        function = jax.jit(function)
+        one = jax.eval_shape(function, self.block(0))
+
+        def fill(index: Array, parts: Array) -> Array:
+            return jax.lax.dynamic_update_index_in_dim(parts, function(self.block(index)), index, one.ndim - 1)
+
+        zeros = jnp.zeros((*one.shape[:-1], len(self.stack.y), one.shape[-1]), one.dtype)
+        parts = jax.lax.fori_loop(0, self.used, fill, zeros)
         return parts.reshape(*parts.shape[:-2], -1)
 
     def take(self, index: Int[Array, " m"], multiplier: Float[Array, " m"]) -> "Blocks":

@@ -76,7 +76,7 @@ def two_processes(coordinator, index):
 
 
 def one_dies(coordinator, index):
-    several_machines.connect(coordinator, 2, int(index))
+    several_machines.connect(coordinator, 2, int(index), patience=5)
     X, y, weight = jl.shard(*several_machines.own_rows(int(index)))
 
     def fit(l2):
