@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather, sync_global_devices
 from jax.sharding import AxisType, NamedSharding
 
 import jaxlogreg as jl
@@ -64,28 +65,19 @@ def four_devices():
 
 def two_processes(coordinator, index):
     jax.config.update("jax_num_cpu_devices", 2)
-    several_machines.connect(coordinator, 2, int(index))
+    several_machines.connect(coordinator, 2, int(index), patience=10)
     X, y = oracle.problem()
     # One process has no rows, and then each has only one class.
     yield "empty", jl.shard(X[: 10 * int(index)], y[: 10 * int(index)])[2].sum()
     X, y, weight = jl.shard(X[y == int(index)], y[y == int(index)])
     folds = np.arange(len(X)) % 2
     cv = jl.cross_validate(X, y, sample_weight=weight, l2=GRID, folds=folds)
-    everywhere = jax.experimental.multihost_utils.process_allgather((X, y, weight), tiled=True)
-    yield "cv", (cv.path, cv.scores, folds, *everywhere)
+    yield "cv", (cv.path, cv.scores, folds, *process_allgather((X, y, weight), tiled=True))
 
-
-def one_dies(coordinator, index):
-    several_machines.connect(coordinator, 2, int(index), patience=5)
-    X, y, weight = jl.shard(*several_machines.own_rows(int(index)))
-
-    def fit(l2):
-        return jl.fit(X, y, sample_weight=weight, l2=l2)
-
-    yield "before", fit(1e-3).converged
+    sync_global_devices("both have written their results")
     if index == "1":
         os._exit(1)
-    yield "after", fit(1e-2).coef
+    yield "alone", jl.cross_validate(X, y, sample_weight=weight, l2=GRID, folds=folds).scores
 
 
 if __name__ == "__main__":

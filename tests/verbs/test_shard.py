@@ -84,22 +84,17 @@ def test_the_example_gives_each_process_the_fit_of_all_rows(coordinator):
         np.testing.assert_allclose(json.loads(output.splitlines()[-1]), jl.fit(X, y, l2=1e-3).coef, atol=1e-4)
 
 
-def test_two_processes_cross_validate_when_each_has_one_class(coordinator, tmp_path):
+def test_two_processes_cross_validate_until_one_dies(coordinator, tmp_path):
     ends = run_together(*([*RUNS, "two_processes", tmp_path / index, coordinator, index] for index in "01"))
-    assert [code for code, _, _ in ends] == [0, 0], ends
+    assert ends[0][0] != 0
     for index in "01":
         results = pickle.loads((tmp_path / index).read_bytes())
+        assert list(results) == ["empty", "cv"], ends
         assert results["empty"] == 10
         path, scores, folds, X, y, weight = results["cv"]
         assert_within_tol(path, jl.sweep(*oracle.problem(), l2=sharded_runs.GRID))
         reference = jl.cross_validate(X, y, sample_weight=weight, l2=sharded_runs.GRID, folds=folds)
         np.testing.assert_allclose(scores, reference.scores, rtol=1e-3)
-
-
-def test_if_one_process_dies_the_other_ends_with_an_error(coordinator, tmp_path):
-    ends = run_together(*([*RUNS, "one_dies", tmp_path / index, coordinator, index] for index in "01"))
-    assert ends[0][0] != 0
-    assert pickle.loads((tmp_path / "0").read_bytes()) == {"before": True}
 
 
 def test_shard_copies_the_callers_arrays():
