@@ -1,6 +1,5 @@
 """A progress bar that costs a short call nothing."""
 
-import threading
 import time
 from typing import Any
 
@@ -10,8 +9,8 @@ from tqdm import tqdm
 _PATIENCE_SECONDS = 3
 
 
-class _Clock(threading.local):
-    """A clock that stands still while its thread compiles."""
+class _Clock:
+    """A clock that stands still while JAX compiles."""
 
     compiling = 0.0
 

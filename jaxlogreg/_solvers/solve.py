@@ -1,12 +1,17 @@
 """The way into the solvers."""
 
+import functools
+
 import jax
 
 from jaxlogreg._arrays import Array
+from jaxlogreg._design.matrix import is_in_memory
+from jaxlogreg._design.mesh import with_automatic_axes
 from jaxlogreg._solvers.differentiable import solve_differentiably
 from jaxlogreg._solvers.history import solve_recorded
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.safeguards import solve_safely
+from jaxlogreg._solvers.streaming import solve_streamed
 from jaxlogreg._task import Settings, Solution, Task
 
 
@@ -17,6 +22,15 @@ def solve(
 
     `key` shuffles minibatches.
     """
+    chosen = functools.partial(_solve, tol=tol, settings=settings, host=host, key=key)
+    if not is_in_memory(task.X):
+        return solve_streamed(chosen, task, settings, progress)
+    return with_automatic_axes(lambda task: chosen(task, progress), task.X)(task)
+
+
+def _solve(
+    task: Task, progress: Progress, tol: Array, settings: Settings, host: bool, key: Array
+) -> Solution:
     if not isinstance(settings.solver, str):
         # Importing optax takes longer than a small fit.
         from jaxlogreg._solvers.supplied import solve_supplied, solve_supplied_traced
