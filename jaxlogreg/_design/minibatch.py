@@ -1,5 +1,6 @@
-"""A few chosen rows of a sparse X as an operator, at a cost that follows their entries alone."""
+"""Minibatches: the order of the rows, and a few rows of a sparse X at the cost of their own entries."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,31 @@ from jaxtyping import Float, Int
 from jaxlogreg._arrays import Array, pad_to
 from jaxlogreg._design.matrix import Matrix
 
-_PIECE = 1024
+# Rows are read in runs of this many entries, and in pieces of this many runs.
+_RUN, _PIECE = 16, 256
+_SHUFFLE_ROUNDS = 6
+
+
+def shuffled(key: Array, n: int) -> Int[jax.Array, " n"]:
+    """A random order of the rows. The sort in `jax.random.permutation` would take longer than an epoch.
+
+    A Feistel network permutes the cells of a square, and the few rows sent past n go through it again.
+    """
+    side = math.isqrt(n - 1) + 1
+    tables = jax.random.randint(key, (_SHUFFLE_ROUNDS, side), 0, side, np.int32)
+
+    def scrambled(index: Array) -> Array:
+        left, right = jnp.divmod(index, side)
+        for table in tables:
+            left, right = right, (left + table[right]) % side
+        return left * side + right
+
+    def send_on(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        index = jnp.where(carry[1], scrambled(carry[0]), carry[0])
+        return index, index >= n
+
+    start = jnp.arange(n, dtype=np.int32), jnp.ones(n, bool)
+    return jax.lax.while_loop(lambda carry: carry[1].any(), send_on, start)[0]
 
 
 class Compressed(NamedTuple):
@@ -50,15 +75,17 @@ class SparseMinibatch(NamedTuple):
         return self._add_products(self.ones * rows.sum(-1, keepdims=True), rows, transposed=True)
 
     def _add_products(self, total: Array, vectors: Array, transposed: bool) -> Array:
-        last = self.X.row_start[self.rows + 1]
-        ends = jnp.cumsum(last - self.X.row_start[self.rows])
+        first, last = self.X.row_start[self.rows], self.X.row_start[self.rows + 1]
+        runs = -(-(last - first) // _RUN)
+        ends = jnp.cumsum(runs)
 
         def add_piece(piece: Array, total: Array) -> Array:
-            position = piece * _PIECE + jnp.arange(_PIECE)
-            row = jnp.searchsorted(ends, position, "right").clip(max=len(ends) - 1)
-            entry = position + (last - ends)[row]
-            value = jnp.where(position < ends[-1], self.X.value[entry], 0)
-            source, target = (row, self.X.column[entry]) if transposed else (self.X.column[entry], row)
-            return total.at[..., target].add(value * vectors[..., source])
+            run = piece * _PIECE + jnp.arange(_PIECE)
+            row = jnp.searchsorted(ends, run, "right").clip(max=len(ends) - 1)
+            entry = (first[row] + _RUN * (run - (ends - runs)[row]))[:, None] + jnp.arange(_RUN)
+            value, column = jnp.where(entry < last[row, None], self.X.value[entry], 0), self.X.column[entry]
+            if transposed:
+                return total.at[..., column].add(value * vectors[..., row, None])
+            return total.at[..., row].add((value * vectors[..., column]).sum(-1))
 
         return jax.lax.fori_loop(0, -(-ends[-1] // _PIECE), add_piece, total)

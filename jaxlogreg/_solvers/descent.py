@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array
-from jaxlogreg._design.minibatch import Compressed, SparseMinibatch
+from jaxlogreg._design.minibatch import Compressed, SparseMinibatch, shuffled
 from jaxlogreg._design.rows import Blocks, Rows
 from jaxlogreg._objective import Members, Objective
 from jaxlogreg._solvers.optimizer import Landscape, Walker, first_walker, update
@@ -110,7 +110,7 @@ def _moved(plan: Plan, course: Course, run: Run, steps: Array) -> Point:
     """Every member at the next check."""
     size, objective = plan.batch_size, course.problem.objective
     if size is not None:
-        order = jax.random.permutation(jax.random.fold_in(course.key, run.checks), plan.n)
+        order = shuffled(jax.random.fold_in(course.key, run.checks), plan.n)
 
     def move(member: Members, point: Point) -> Point:
         whole = Landscape(objective, member)

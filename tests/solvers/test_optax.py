@@ -7,10 +7,12 @@ from jax.experimental.sparse import BCOO
 from scipy import sparse
 
 import jaxlogreg as jl
+from jaxlogreg._design import minibatch
 from tests import oracle
 
 X, Y = oracle.problem(density=0.6)
 SGD, ADAM, LBFGS = optax.sgd(1.0), optax.adam(0.05), optax.lbfgs()
+ORDER = jax.jit(minibatch.shuffled, static_argnums=1)
 stops_short = pytest.mark.filterwarnings("ignore::jaxlogreg.ConvergenceWarning")
 
 
@@ -28,13 +30,8 @@ def by_hand(optimizer, X, y, batches, start=None, **model):
 
 
 def shuffled(seed, size, steps):
-    with jax.enable_x64():
-        epochs = [
-            jax.random.permutation(jax.random.fold_in(jax.random.key(seed), k), len(X)) for k in range(9)
-        ]
-    return np.concatenate([np.asarray(rows)[: len(X) // size * size] for rows in epochs]).reshape(-1, size)[
-        :steps
-    ]
+    epochs = [ORDER(jax.random.fold_in(jax.random.key(seed), epoch), len(X)) for epoch in range(3)]
+    return np.array(epochs)[:, : len(X) // size * size].reshape(-1, size)[:steps]
 
 
 def gap(fit, X, y, **model):
@@ -59,6 +56,15 @@ def test_softmax_starts_from_init():
     oracle.assert_same_fit(fit, by_hand(SGD, X, y, [slice(None)] * 5, start, l2=0.01), 1e-12)
 
 
+@pytest.mark.parametrize("n", [1, 10, 120])
+def test_a_shuffle_is_a_permutation_that_sends_each_row_anywhere(n):
+    keys = jax.random.split(jax.random.key(0), 100 * n)
+    orders = np.asarray(jax.jit(jax.vmap(lambda key: ORDER(key, n)))(keys))
+    assert (np.sort(orders) == np.arange(n)).all()
+    counts = np.array([np.bincount(column, minlength=n) for column in orders.T])
+    assert 50 < counts.min() <= counts.max() < 150
+
+
 @stops_short
 @pytest.mark.parametrize("form", ["dense", "sparse"])
 def test_minibatches_are_those_of_a_shuffle_each_epoch(form):
@@ -71,7 +77,7 @@ def test_minibatches_are_those_of_a_shuffle_each_epoch(form):
 
 @stops_short
 def test_a_sparse_minibatch_of_several_pieces_equals_the_dense_one():
-    X, y = oracle.problem(3, d=60, density=0.5)
+    X, y = oracle.problem(3, d=90, density=0.6)
     X[::7] = 0
     model = {"sample_weight": oracle.frequencies(), "offset": X[:, :3], "fit_intercept": False, "l2": 0.1}
     dense, stored = (

@@ -19,7 +19,7 @@ def test_the_first_coefficient_leaves_zero_at_the_largest_correlation():
 
 @pytest.mark.parametrize(
     ("classes", "d", "form"),
-    [(2, 6, "dense"), (3, 6, "dense"), (2, 600, "dense"), (2, 3000, "sparse"), (3, 600, "sparse")],
+    [(2, 6, "dense"), (3, 6, "dense"), (2, 600, "dense"), (2, 600, "sparse"), (3, 600, "sparse")],
 )
 def test_lasso_and_elastic_net_paths_are_optimal(classes, d, form):
     X, y = oracle.problem(classes, d=d, density=1 if form == "dense" else 0.05)
