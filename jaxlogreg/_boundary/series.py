@@ -14,6 +14,8 @@ from jaxlogreg._boundary.columns import listed
 
 # Text with no more different values than this is always taken for levels.
 _FEW_LEVELS = 20
+_NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+# Numbers as people write them, which cannot be read without a guess.
 _NUMBER = re.compile(r"\s*[-+\u2212(]?[$€£]?\s?(\d[\d\s.,']*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£)]?\s*")
 _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.](\d\d|\d{4}))([T\s].*)?")
 _REAL = (numbers.Real, np.bool_, decimal.Decimal)
@@ -27,10 +29,16 @@ class Factor(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        return all(isinstance(value, _REAL) for value in self.values)
+        """Also true of numerals after spaces, as in `1, 2`, which polars leaves as text and pandas parses."""
+        texts = [value for value in self.values if not isinstance(value, _REAL)]
+        return not texts or (all(map(_is_numeral, texts)) and any(text != text.strip() for text in texts))
 
     def first_row(self, value: int) -> int:
         return int(np.argmax(self.codes == value))
+
+
+def _is_numeral(value: Any) -> bool:
+    return isinstance(value, str) and bool(_NUMERAL.fullmatch(value))
 
 
 def holds_numbers(dtype: Any) -> bool:
@@ -76,16 +84,16 @@ def numbers_of(name: str, series: nw.Series, factor: Factor | None = None) -> np
         return array.astype(np.float64)
     factor = factor or factor_of(name, series)
     for place, value in enumerate(factor.values):
-        if not isinstance(value, _REAL):
+        if not (isinstance(value, _REAL) or _is_numeral(value)):
             raise ValueError(
                 f"X has {value!r} in row {factor.first_row(place)} of column {name!r}, where the model "
                 "needs a number. Convert the column to numbers."
             )
-    return np.array(factor.values, np.float64)[factor.codes]
+    return np.array([float(value) for value in factor.values])[factor.codes]
 
 
 def levels_of(name: str, series: nw.Series, factor: Factor) -> tuple[str, ...] | None:
-    """The levels that occur, in no order; None for objects that are all numbers."""
+    """The levels that occur, in no order; None for a column of numbers."""
     if holds_categories(series.dtype):
         return tuple(map(level_text, factor.values))
     if factor.is_numeric:
@@ -114,7 +122,7 @@ def require_levels(name: str, levels: Sequence[str], rows: int) -> None:
         return
     keep = "If its values are levels, give it a categorical dtype."
     others = [level for level in levels if not _NUMBER.fullmatch(level)]
-    are_codes = all(level.isdigit() for level in levels)
+    are_codes = all(level.isdigit() and len(level) == len(levels[0]) for level in levels)
     if sum(bool(_DATE.fullmatch(level)) for level in levels) > 0.9 * len(levels):
         _refuse_kind(name, f"holds dates as text, such as {levels[len(levels) // 2]!r}")
     if len(others) < 0.1 * len(levels) and not are_codes:

@@ -37,6 +37,11 @@ FORMS = {
         city=[" " * (row % 2) + city + "\xa0" * (row % 3) for row, city in enumerate(CITY)]
     ),
     "split accents": FRAME.assign(city=FRAME["city"].str.normalize("NFD")),
+    "spaces after commas": pl.read_csv(
+        FRAME[["owns", "age", "city"]].to_csv(index=False, header=False).replace(",", ", ").encode(),
+        has_header=False,
+        new_columns=["owns", "age", "city"],
+    ).select("age", "city", "owns"),
     "shuffled index": FRAME.set_axis(RNG.permutation(N)),
     "polars": pl.from_pandas(FRAME),
     "polars categorical": pl.from_pandas(FRAME).cast({"city": pl.Categorical}),
@@ -184,6 +189,7 @@ def test_a_missing_value_is_named(name, convert, fit):
         ([f"user{row}" for row in range(N)], "60 different texts in 60 rows.*Drop it"),
         (["?", *(str(row % 30) for row in range(1, N))], r"look like numbers, apart from '\?'"),
         ([f"{row % 30},5" for row in range(N)], "look like numbers"),
+        ([str(row % 30) for row in range(N)], "look like numbers, such as"),
         (["?", *range(1, N)], "mixes numbers"),
         ([[1, 2]] * N, "lists"),
         (AGE * 1j, "j in row 0"),
