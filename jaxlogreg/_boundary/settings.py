@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced, namespace, numerics
 from jaxlogreg._boundary.checks import as_count, as_flag, as_floats, require
+from jaxlogreg._boundary.limits import check_fits
 from jaxlogreg._boundary.problem import ModelKeywords, Problem
 from jaxlogreg._boundary.solver import read_solver
 from jaxlogreg._model.params import Params
@@ -51,7 +52,9 @@ def refuse_unknown(verb: str, keywords: Collection[str], known: Collection[str])
 
 
 def read_solving(problem: Problem, keywords: Mapping[str, Any]) -> Solving:
-    get, n = keywords.get, problem.X.shape[0]
+    get, (n, d) = keywords.get, problem.X.shape
+    # The batch is checked once it is known, but an automatic grid already needs room for one model.
+    check_fits(1, problem.model.likelihood.outputs, d)
     solver, history = read_solver(get("solver", "auto")), as_flag("history", get("history", False))
     batch_size = _read_batch_size(get("batch_size"), solver, n)
     if get("max_steps") is not None:

@@ -19,6 +19,7 @@ MANY = np.logspace(0, -3, 10_000)
         (lambda: jl.fit(WIDE, Y, l2=1, solver="newton"), r'200,001 x 200,001 \(298.0 GiB\).*solver="auto"'),
         (lambda: jl.hessian(jl.Params(np.zeros(200_000), 0), WIDE, Y), r"200,001 x 200,001 \(298.0 GiB\)"),
         (lambda: jl.fit(WIDE, Y, l2=1, classes=range(5000)), "5,000 classes make 1,000,005,000 parameters"),
+        (lambda: jl.sweep(WIDE, Y, l1="auto", classes=range(5000)), "merge classes"),
         (lambda: jl.sweep(X, Y, l1=MANY[:, None], l2=MANY), "100,000,000 fits .* fewer strengths"),
         (lambda: jl.sweep(WIDE, Y, l2=MANY), r"10,000 x 200,001 numbers \(14.9 GiB\)"),
         (lambda: jl.cross_validate(WIDE, Y, l2=MANY), "fits .* fewer strengths"),
