@@ -26,7 +26,7 @@ def judge_trial(
     # Near the minimum the values differ only by rounding, but the gradients still resolve the change.
     integrated = ((state.gradient + gradient) * step).sum() / 2
     measured = value - state.value
-    change = jnp.where(abs(measured) <= eps**0.8 * abs(value), integrated, measured) + kinked
+    change = jnp.where(abs(measured + kinked) <= eps**0.8 * abs(value), integrated, measured) + kinked
     finite = jnp.isfinite(value + integrated)
     accepted = finite & (first | (change <= _SUFFICIENT * jnp.minimum(slope, 0)))
     shrink = _shrink(slope, change, 2 * (integrated + kinked) - slope)
