@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, bucket, pad_to
 from jaxlogreg._design.matrix import is_sparse
+from jaxlogreg._design.mesh import with_automatic_axes
 from jaxlogreg._solvers.reference import reference_from, solve_closely
 from jaxlogreg._solvers.traced import solve_traced
 from jaxlogreg._solvers.unscaled import Unscaled, measure, unscaled
@@ -50,7 +51,7 @@ def _overrule(task: Task, tol: float, settings: Settings, solution: Solution) ->
 def measure_trail(task: Task, trail: Trail, host: bool) -> tuple[Array, Array]:
     """The objective and the gradient's length in each row, as `(members, rows)`."""
     if not host:
-        return _measure_traced(*jax.lax.stop_gradient((task, trail.theta)))
+        return with_automatic_axes(_measure_traced, task.X)(*jax.lax.stop_gradient((task, trail.theta)))
     rows = trail.theta.shape[1]
     padded = pad_to(trail.theta, bucket(rows, 1, 64), 1, np.nan)
     objective, length = (np.array(part)[:, :rows] for part in _measure_rows(unscaled(task), padded))
