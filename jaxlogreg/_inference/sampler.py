@@ -107,13 +107,14 @@ class Sampler:
         basis, terms = self.study.basis, self.study.terms
         shift = np.tensordot(u, basis.to_caller(self.target.root), 1)
         statistics = np.full((2, 2, *shift.shape[2:]), np.nan)
-        found = diagnose(shift[..., terms].reshape(length, self.chains, -1))
+        rhat, ess = diagnose(shift[..., terms].reshape(length, self.chains, -1))
+        # Chains that never moved have no variance to compare.
+        found = np.nan_to_num(rhat, nan=np.inf, posinf=np.inf), np.nan_to_num(ess)
         statistics[..., terms] = np.reshape(found, (*statistics.shape[:-1], -1))
-        # A chain that never moved has no variance to compare.
-        (rhat, ess), stuck = statistics, np.isnan(statistics[0][..., terms]).any()
+        rhat, ess = statistics
         theta = basis.to_caller(self.target.origin) + shift.swapaxes(0, 1).reshape(-1, *shift.shape[2:])
         divergences = sum(int(part.divergences.sum()) for part in rounds)
-        return Draws(theta[: self.draws], rhat.max(0), ess[0], 0.0 if stuck else np.nanmin(ess), divergences)
+        return Draws(theta[: self.draws], rhat.max(0), ess[0], np.nanmin(ess), divergences)
 
 
 def _covariance(draws: Float[Array, "length chains m"]) -> Float[Array, "m m"]:

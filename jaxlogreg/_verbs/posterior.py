@@ -185,7 +185,8 @@ def _start(problem: Problem, task: Task, prior: Prior) -> Array:
                 raise SeparationError(
                     f"{cause} Under a flat prior the posterior is improper: pass a finite prior_scale."
                 ) from None
-    return starting_points(task, np.zeros(1, int), task.null_start()[0])
+    start = starting_points(task, np.zeros(1, int), task.null_start()[0])
+    return start - task.model.has_gauge * start.mean(1, keepdims=True)
 
 
 def _doubts(draws: Draws) -> str:
