@@ -1,7 +1,7 @@
 """The posterior against NumPyro's NUTS, and `infer` against statsmodels: `python -m bench.uncertainty`.
 
-Each contestant runs in a fresh process. A first call includes compilation, and every sampler's time includes its
-warm-up. Name workloads on the command line to run only those.
+Each contestant runs in a fresh process. A first call includes compilation, and a sampler's time includes
+its warm-up. Name workloads on the command line to run only those.
 """
 
 import itertools
@@ -30,7 +30,7 @@ def _jaxlogreg_sampler(X: np.ndarray, y: np.ndarray) -> Callable[[int], np.ndarr
 
 
 def _numpyro_sampler(X: np.ndarray, y: np.ndarray, dense_mass: bool) -> Callable[[int], np.ndarray]:
-    """Four float32 chains on two devices, each with 500 steps of warm-up, compiled once for all calls."""
+    """Four float32 chains in parallel, each with 500 steps of warm-up, compiled once for all calls."""
     import jax
     import numpyro
     from numpyro import distributions, infer

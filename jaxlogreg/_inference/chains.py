@@ -16,7 +16,7 @@ ROUND = 25
 _ACCEPTANCE = 0.85
 # In units of the widest standard deviation. A quarter turn of a normal gives an independent draw; varying
 # the length keeps every direction from returning to where it began.
-_DURATIONS = (0.3 * np.pi, 0.8 * np.pi)
+_DURATIONS = (0.4 * np.pi, 0.8 * np.pi)
 _LONGEST_STEP, _MOST_LEAPFROGS = 1.2, 512
 
 
@@ -83,7 +83,8 @@ def advance(target: Target, start: Float[Array, "chains m"], tuning: Tuning, see
 
 def randomness(rng: np.random.Generator, chains: int) -> tuple[Array, Array]:
     """The `seed` of one round: a key for each transition, and the lengths of the trajectories."""
-    return rng.integers(2**32, size=(ROUND, chains, 2), dtype=np.uint32), rng.random(ROUND)
+    shares = (rng.permutation(ROUND) + rng.random(ROUND)) / ROUND
+    return rng.integers(2**32, size=(ROUND, chains, 2), dtype=np.uint32), shares
 
 
 @quick_jit()

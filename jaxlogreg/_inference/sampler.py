@@ -17,7 +17,8 @@ from jaxlogreg._inference.study import Quadratic, Study
 from jaxlogreg._solvers.progress import Progress
 
 HIGHEST_RHAT, LEAST_ESS = 1.01, 400
-_LENGTH = 250
+# In shorter chains R-hat would pass its limit by chance.
+_LENGTH = 500
 # The draws in each window of warm-up, and the change of any variance below which no more are needed.
 _WINDOWS, _SETTLED = (400, 400, 800, 1600, 1600), 2
 _THINNINGS = (1, 2, 4, 8)
