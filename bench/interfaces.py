@@ -90,23 +90,29 @@ def encoding() -> Iterator[Row]:
     yield from _rows("adult-fit", _medians(calls, 2), "encoded arrays")
 
 
-def cross_validation() -> Iterator[Row]:
+def long_grid() -> Iterator[Row]:
+    """The strengths of the adult-cv workload."""
+    return _cross_validation(1 / (2 * 32_561 * np.geomspace(1, 1e-5, 100)))
+
+
+def default_grid() -> Iterator[Row]:
+    return _cross_validation(np.logspace(-4, 4, 10))
+
+
+def _cross_validation(Cs: np.ndarray) -> Iterator[Row]:
     """The notes give each side's gap to the best refit, and how far the held-out losses differ."""
     X, y = datasets.adult()
     X, folds = datasets.standardized(X), PredefinedSplit(stratified_folds(y))
-    for Cs in (np.logspace(-4, 4, 10), 1 / (2 * len(y) * np.geomspace(1, 1e-5, 100))):
-        options = {"Cs": Cs, "cv": folds, "l1_ratios": [0.0], "scoring": "neg_log_loss"}
-        ours = estimators.LogisticRegressionCV(**options, use_legacy_attributes=False)
-        peer = linear_model.LogisticRegressionCV(
-            **options, use_legacy_attributes=False, solver="newton-cholesky"
-        )
-        first = _once(ours.fit, X, y)
-        seconds = _medians({"LogisticRegressionCV": functools.partial(ours.fit, X, y)}, 1)
-        seconds["scikit-learn"] = _once(peer.fit, X, y)
-        gaps = ", ".join(f"{_refit_gap(model, X, y):.0e}" for model in (ours, peer))
-        apart = abs(ours.scores_ / peer.scores_ - 1).max()
-        note = f"gaps {gaps}; scores {apart:.0e} apart; first call {format_seconds(first)}"
-        yield from _rows(f"adult, 5 folds of {len(Cs)} values", seconds, "scikit-learn", note)
+    options = {"Cs": Cs, "cv": folds, "l1_ratios": [0.0], "scoring": "neg_log_loss"}
+    ours = estimators.LogisticRegressionCV(**options, use_legacy_attributes=False)
+    peer = linear_model.LogisticRegressionCV(**options, use_legacy_attributes=False, solver="newton-cholesky")
+    first = _once(ours.fit, X, y)
+    seconds = _medians({"LogisticRegressionCV": functools.partial(ours.fit, X, y)}, 1)
+    seconds["scikit-learn"] = _once(peer.fit, X, y)
+    gaps = ", ".join(f"{_refit_gap(model, X, y):.0e}" for model in (ours, peer))
+    apart = abs(ours.scores_ / peer.scores_ - 1).max()
+    note = f"gaps {gaps}; scores {apart:.0e} apart; first call {format_seconds(first)}"
+    yield from _rows(f"adult, 5 folds of {len(Cs)} values", seconds, "scikit-learn", note)
 
 
 def _once(function: Callable, *arguments: Any) -> float:
@@ -158,7 +164,8 @@ def frame_prediction() -> Iterator[Row]:
 
 
 SECTIONS = {
-    section.__name__: section for section in (fits, encoding, cross_validation, prediction, frame_prediction)
+    section.__name__: section
+    for section in (fits, encoding, long_grid, default_grid, prediction, frame_prediction)
 }
 
 
