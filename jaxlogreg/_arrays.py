@@ -18,6 +18,7 @@ Array: TypeAlias = Any
 T = TypeVar("T")
 
 THREADS = min(os.cpu_count() or 1, 4)
+_POOL = ThreadPoolExecutor(THREADS, "jaxlogreg")
 _ALIGNMENT = 64
 
 
@@ -67,12 +68,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """`function` of each item, on a few threads. NumPy, SciPy and XLA all release the interpreter's lock."""
-    if len(items) == 1:
-        return map(function, items)
-    pool = ThreadPoolExecutor(THREADS)
-    results = pool.map(function, items)
-    pool.shutdown(wait=False)
-    return results
+    return map(function, items) if len(items) == 1 else _POOL.map(function, items)
 
 
 def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array, namespace, pick
-from jaxlogreg._design.matrix import Matrix
+from jaxlogreg._design.matrix import Matrix, take_columns
 from jaxlogreg._model.model import Model
 
 
@@ -66,6 +66,14 @@ class Task:
         lanes = {name: pick(getattr(self, name), lane) for name in ("y", "weight", "l1_weight", "l2_weight")}
         task = self.select(members, None if self.start is None else pick(self.start, members))
         return task.replace(lane=0 * task.lane, path_length=self.path_length, **lanes)
+
+    def on_columns(self, columns: Array) -> "Task":
+        """A host task on some columns of X."""
+        start = None if self.start is None else self.start[..., np.append(0, 1 + columns)]
+        l1_weight, l2_weight = self.l1_weight[:, columns], self.l2_weight[:, columns]
+        return self.replace(
+            X=take_columns(self.X, columns), l1_weight=l1_weight, l2_weight=l2_weight, start=start
+        )
 
     def ridge(self, members: Array = slice(None)) -> Float[Array, "members d"]:
         return self.l2[members, None] * pick(self.l2_weight, self.lane[members])

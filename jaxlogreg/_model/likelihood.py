@@ -172,14 +172,16 @@ class Softmax(Likelihood):
         return -jnp.exp(log_proba) * jnp.expm1(log_proba)
 
     def class_totals(self, y: Array, weight: Array) -> Array:
-        xp = namespace(y, weight)
-        y, weight = xp.broadcast_arrays(y.astype(int), weight)
-        if xp is np:
-            return np.stack([np.bincount(*lane, self.classes) for lane in zip(y, weight, strict=True)])
-        return jax.vmap(lambda y, weight: jnp.bincount(y, weight, length=self.classes))(y, weight)
+        if namespace(y, weight) is np:
+            lanes = zip(*np.broadcast_arrays(y.astype(int), weight), strict=True)
+            return np.stack([np.bincount(*lane, self.classes) for lane in lanes])
+        # Unlike a scatter or a gather, a masked sum works on rows that are sharded.
+        return jnp.where(y[..., None] == np.arange(self.classes), weight[..., None], 0).sum(-2)
 
     def by_class(self, values: Array, y: Array) -> Array:
-        return namespace(values, y).take_along_axis(values, y.astype(int), -1)
+        if namespace(values, y) is np:
+            return np.take_along_axis(values, y.astype(int), -1)
+        return jnp.where(y[..., None] == np.arange(self.classes), values[..., None, :], 0).sum(-1)
 
     def is_label(self, y: Array) -> Array:
         return (y >= 0) & (y < self.classes) & (y == y.round())

@@ -56,18 +56,22 @@ class Driver:
         """Take members through the float32 stages, or the only stage, from starts in the caller's
         coordinates."""
         self.solution.theta[index] = theta
-        for stage in self.stages[:-1] or self.stages:
-            if len(index):
-                index = self._advance(stage, index)
-        if len(index) and len(self.stages) > 1:
+        index = self._through([stage for stage in self.stages if stage.narrow] or self.stages, index)
+        if len(index) and self.stages[0].narrow:
             self._waiting.append(index)
 
     def complete(self) -> Solution:
         """Settle the members that float32 could not. They wait until now, as only one copy of X is kept."""
         if self._waiting:
-            self._advance(self.stages[-1], np.concatenate(self._waiting))
+            self._through([stage for stage in self.stages if not stage.narrow], np.concatenate(self._waiting))
             self._waiting = []
         return self.solution
+
+    def _through(self, stages: list[Stage], index: Array) -> Array:
+        for stage in stages:
+            if len(index):
+                index = self._advance(stage, index)
+        return index
 
     def _working_copy(self, narrow: bool) -> tuple[Basis, Objective]:
         if self._copy is None or self._copy[0] != narrow:
@@ -95,7 +99,7 @@ class Driver:
         solution.status[index] = np.where(state.status == RUNNING, _STALLED, state.status)
         assert solution.singular is not None
         solution.singular[index] = state.singular
-        doubted = stage.narrow & (state.singular | (self.tol < _NARROW_TOL))
+        doubted = state.singular | (stage.narrow and self.tol < _NARROW_TOL)
         done = (state.status == _CONVERGED) & ~doubted
         return index[~(done | (state.status == _MAX_STEPS) | (state.status == _SEPARATED))]
 

@@ -58,8 +58,11 @@ class _Costs:
         self.entries = entry_count(task.X) + self.n
         self.block = self.n if self.sparse else block_shape(self.n, self.p)[1]
         together = min(len(task.lane), 16)
-        per_entry = 400 / together + 50 * self.C if self.sparse else 45 / together + 4 * self.C
-        self.one_pass = self.entries * per_entry + 200 * self.n * self.C + 1000 * self.size + 2e6 / together
+        self.one_pass = self._product(together) + 200 * self.n * self.C + 1000 * self.size + 2e6 / together
+
+    def _product(self, together: int) -> float:
+        """One member's share of multiplying by X and by its transpose."""
+        return self.entries * (400 / together + 50 * self.C if self.sparse else 45 / together + 4 * self.C)
 
     def sample(self, rows: float) -> int:
         return 0 if self.n < 2.5 * rows else bucket(int(rows), 8)
@@ -82,7 +85,15 @@ class _Costs:
             entries = max(rows * self.C, self.size**2)
         else:
             entries = max(rows, self.size * (self.p if method.curvature == "classes" else 2 * method.pairs))
-        most = 128 if method.exact else max((8 if self.sparse else 16) // self.C, 1)
+        if device.current() is not device.CPU:
+            return max(min(128, 8 * _ENTRIES // entries), 1)
+        if method.exact:
+            most = 128 if self.refresh(method) <= _CHEAP else 1
+        else:
+            most = max((8 if self.sparse else 16) // self.C, 1)
+            # Company saves reading X, but members wait for each other, and their vectors leave the cache.
+            alone, together = self._product(1) + 3000 * self.size, self._product(most) + 9000 * self.size
+            most = 1 if self.size > 8192 and alone < 1.8 * together else most
         return max(min(most, _ENTRIES // entries), 1)
 
     def stage(self, method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:
@@ -131,6 +142,8 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
         stages.append(costs.stage(method, True, budget, trust))
     last = stages[-1]._replace(narrow=False, budget=math.inf)
     if has_hessian and settings.solver == "auto":
+        # Where only the precision was lacking, a sample's curvature will do.
+        stages += [last._replace(budget=30)] if full.sample else []
         last = newton
     # A history shows one method, at one precision.
     return [last] if settings.history else [*stages, last]

@@ -53,12 +53,9 @@ class Pairs(NamedTuple):
         vector, shares = jax.lax.fori_loop(0, held, backward, (vector, jnp.zeros_like(self.inverses)))
         if rescale:
             _, change, inverse = pair(0)
-            vector, solved = jax.vmap(base)(jnp.stack([vector, change]))
-            overshoot = inverse * (change * solved).sum()
+            overshoot = inverse * (change * base(change)).sum()
             vector = vector / jnp.where(overshoot > 0, overshoot, 1)
-        else:
-            vector = base(vector)
-        return jax.lax.fori_loop(0, held, forward, vector)
+        return jax.lax.fori_loop(0, held, forward, base(vector))
 
 
 def no_pairs(size: int, theta: Float[jax.Array, "members C p"]) -> Pairs:

@@ -30,9 +30,9 @@ def waves(task: Task) -> tuple[Int[Array, "paths anchors"], Int[Array, "paths ot
     if length < _SHORTEST or (task.start is not None and len(task.start) > 1):
         return ordered, ordered[:, :0]
     is_anchor = np.zeros(length, bool)
-    is_anchor[
-        np.linspace(0, length - 1, 4 if length < 20 else 8 if length < 48 else 16).round().astype(int)
-    ] = True
+    even = np.linspace(0, 1, 4 if length < 20 else 8 if length < 48 else 16)
+    # A polynomial is least accurate near its ends, so the anchors are closer there.
+    is_anchor[((length - 1) * (0.6 * even + 0.4 * np.sin(even * np.pi / 2) ** 2)).round().astype(int)] = True
     return ordered[:, is_anchor], ordered[:, ~is_anchor]
 
 
@@ -68,21 +68,33 @@ def interpolated(
 
 class Waves:
     """A host task's members in the order of solving. Anchors that cannot all run at once go strongest first,
-    and each wave of them starts from the last."""
+    and each wave of them starts from the last. Paths that differ only in their weights, as folds do, follow
+    the last of them."""
 
     def __init__(self, task: Task, width: int, threads: int = THREADS) -> None:
         self.task, (self.anchors, self.others) = task, waves(task)
         paths, count = self.anchors.shape
         has_own_starts = task.start is not None and len(task.start) > 1
-        self.count = 1 if has_own_starts else -(-count // max(width * threads // paths, 1))
+        self.has_leader = paths > 1 and count >= 4 and not has_own_starts and self._differ_only_in_weights()
+        paths = 1 if self.has_leader else paths
+        # Two threads gain less than the better starts that they would cost.
+        at_once = width * (threads if paths > 1 or width == 1 else 1)
+        self.count = 1 if has_own_starts else -(-count // max(at_once // paths, 1))
         self.together = paths * -(-count // self.count)
+
+    def _differ_only_in_weights(self) -> bool:
+        strengths = np.stack([self.task.l1, self.task.l2], -1)[self.anchors]
+        return len(self.task.y) == 1 and bool((strengths == strengths[0]).all())
 
     def _anchor_waves(self) -> Iterator[tuple[Array, Array | None]]:
         """Each wave, with the member that each of it starts from."""
         last = None
         for wave in np.array_split(self.anchors, self.count, 1) if self.count > 1 else [self.anchors]:
-            yield wave.T.ravel(), None if last is None else np.tile(last, wave.shape[1])
-            last = wave[:, -1]
+            first = wave[-1:] if self.has_leader else wave
+            yield first.T.ravel(), None if last is None else np.tile(last, wave.shape[1])
+            if self.has_leader:
+                yield wave[:-1].T.ravel(), wave[-1].repeat(len(wave) - 1)
+            last = first[:, -1]
 
     def with_starts(self, theta: Float[np.ndarray, "members C 1+d"]) -> Iterator[tuple[Array, Array]]:
         """Each wave and its starts. The caller writes each wave's solutions into `theta`."""

@@ -3,6 +3,7 @@
 from jaxlogreg._design import matrix
 from jaxlogreg._solvers import row_space, schedule, working_sets
 from jaxlogreg._solvers.host import Driver
+from jaxlogreg._solvers.occupied import without_empty_columns
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._task import Settings, Solution, Task
@@ -28,4 +29,6 @@ def solve_by_shape(
         return solve_whole(task)
     if working_sets.suits(task):
         return working_sets.solve(task, driver_for)
-    return row_space.solve(task, solve_whole) if row_space.suits(task) else solve_whole(task)
+    return without_empty_columns(
+        task, lambda task: row_space.solve(task, solve_whole) if row_space.suits(task) else solve_whole(task)
+    )

@@ -23,7 +23,7 @@ class _Driver:
         self.task, self.tol, self.settings, self.basis = task, tol, settings, basis
         stages = stages_for(task, settings)
         # There is one precision here, so a method's float32 stage is the same as its last.
-        self.stages = [stage for stage in stages[:-1] if stage.method != stages[-1].method] + stages[-1:]
+        self.stages = list({stage.method: stage for stage in stages}.values())
         self.objective: Objective = objective_of(task, basis, task.weight.dtype)
         sampled = any(stage.method.sample for stage in stages)
         self.leverage = sample.leverage(self.objective.blocks) if sampled else None

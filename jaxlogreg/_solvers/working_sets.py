@@ -1,5 +1,6 @@
 """An L1 penalty on many columns: solve on the few that can matter, then check all the others."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +15,9 @@ from jaxlogreg._solvers.start import starting_points
 from jaxlogreg._task import Solution, Status, Task, empty_solution
 
 _FEWEST_COLUMNS = 128
-_SMALLEST_SET = 32
+# Each size of set is another program to compile, so there are few.
+_SMALL_SETS = (63, 255)
+_SMALL_BLOCK = 1 << 18
 # The members that are solved between two choices of a set.
 _TOGETHER = 8
 # A column is worth including if a neighbouring member left it this close to entering.
@@ -76,16 +79,16 @@ class _Sets:
         """Make the set hold the support and the columns that press hardest to enter."""
         d, held = len(support), int(support.sum())
         pressure = np.where(support, np.inf, pressure)
-        wanted = min(int((pressure > _NEARLY).sum()), max(3 * held, self._first_size()))
-        size = bucket(max(wanted + 1, _SMALLEST_SET), 1) - 1
-        if self.driver is not None and size >= len(self.columns) / 2 and self._covers(pressure, wanted):
+        wanted = min(int((pressure > _NEARLY).sum()), max(2 * held, self._first_size()))
+        size = next((size for size in _SMALL_SETS if wanted <= size), bucket(wanted + 1, 1) - 1)
+        if self.driver is not None and size >= len(self.columns) / 4 and self._covers(pressure, wanted):
             return
         self.columns = np.arange(d) if 2 * size > d else np.sort(np.argpartition(-pressure, size)[:size])
         self.driver = None  # never two copies at once
         self.driver = self.driver_for(self._restricted(self.columns))
 
     def _first_size(self) -> int:
-        return int(np.clip(self.task.X.shape[0] // 40, _SMALLEST_SET - 1, 511))
+        return int(np.clip(self.task.X.shape[0] // 40, _SMALL_SETS[0], 511))
 
     def _covers(self, pressure: Array, wanted: int) -> bool:
         outside = np.delete(pressure, self.columns).max(initial=0)
@@ -98,13 +101,11 @@ class _Sets:
         task = self.task
         if len(columns) == task.X.shape[1]:
             return task
-        X = matrix.take_columns(task.X, columns)
-        # A block that is this full is smaller as an array.
-        if matrix.is_sparse(X) and 8 * X.nnz > X.shape[0] * X.shape[1]:
-            X = X.toarray()
-        return task.replace(
-            X=X, l1_weight=task.l1_weight[:, columns], l2_weight=task.l2_weight[:, columns], start=None
-        )
+        task = task.replace(start=None).on_columns(columns)
+        # A block that is small, or this full, is faster as an array, and takes about as much memory.
+        if matrix.is_sparse(task.X) and math.prod(task.X.shape) < max(8 * task.X.nnz, _SMALL_BLOCK):
+            return task.replace(X=task.X.toarray())
+        return task
 
     def _solve_and_check(self, index: Array) -> tuple[Array, Array, Array]:
         """The members that some column outside the set would improve, and what their next set needs."""
@@ -140,7 +141,8 @@ class _Sets:
         ):
             theta = self.solution.theta[np.ix_(part, range(outputs), np.append(0, 1 + columns))]
             slopes = row_slopes(restricted, task.lane[part], theta)
-            pull = abs(matrix.transposed_product(task.X, slopes.reshape(-1, n)))
+            pull = matrix.transposed_product(task.X, slopes.reshape(-1, n))
+            np.abs(pull, out=pull)
             pull = pull if outputs == 1 else pull.reshape(len(part), outputs, d).max(1)
             if self.inverse_weight is not None:
                 pull *= pick(self.inverse_weight, task.lane[part])
