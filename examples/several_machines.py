@@ -17,7 +17,7 @@ def own_rows(index: int) -> tuple[np.ndarray, np.ndarray]:
     """Stands for reading this process's files. The processes need not have equally many rows."""
     rng = np.random.default_rng(index)
     X = rng.normal(size=(1000 + 301 * index, 3))
-    return X, X @ [1.0, -2.0, 0.0] > rng.logistic(size=len(X))
+    return X, rng.logistic(size=len(X)) < X @ [1.0, -2.0, 0.0]
 
 
 def connect(coordinator: str, processes: int, index: int, patience: int = 30) -> None:

@@ -16,7 +16,8 @@ from jaxlogreg._boundary.columns import Columns, require_aligned
 from jaxlogreg._boundary.features import gather_columns, is_frame, read_features_like, read_matrix
 from jaxlogreg._boundary.labels import categories_of, label_array
 from jaxlogreg._design.chunks import Chunks
-from jaxlogreg._design.matrix import Matrix, is_sparse, on_host, streamed_dtype
+from jaxlogreg._design.matrix import Matrix, is_sparse, on_host
+from jaxlogreg._design.parts import streamed_dtype
 from jaxlogreg._design.stream import Sparsity, Stream
 from jaxlogreg._solvers.progress import Progress
 
@@ -162,7 +163,7 @@ def _conformed(piece: Piece, like: Piece) -> Piece:
     X, y, weight = piece
     if X.shape[1] != like.X.shape[1]:
         raise ValueError(
-            f"X has {X.shape[1]} columns, but the first piece had {like.X.shape[1]}. Give all the same columns."
+            f"X has {X.shape[1]} columns, but the first piece had {like.X.shape[1]}. Give all the same ones."
         )
     if (weight is None) != (like.weight is None):
         raise ValueError("Only some pieces have a sample_weight. Give one with all of them, or with none.")

@@ -65,7 +65,9 @@ class Blocks(NamedTuple):
         one = jax.eval_shape(function, self.block(0))
 
         def fill(index: Array, parts: Array) -> Array:
-            return jax.lax.dynamic_update_index_in_dim(parts, function(self.block(index)), index, one.ndim - 1)
+            return jax.lax.dynamic_update_index_in_dim(
+                parts, function(self.block(index)), index, one.ndim - 1
+            )
 
         zeros = jnp.zeros((*one.shape[:-1], len(self.stack.y), one.shape[-1]), one.dtype)
         parts = jax.lax.fori_loop(0, self.used, fill, zeros)

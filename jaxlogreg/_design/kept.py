@@ -5,6 +5,7 @@ from jaxtyping import Float
 
 from jaxlogreg._design import matrix
 from jaxlogreg._design.matrix import Matrix
+from jaxlogreg._design.parts import equal_parts, rows_holding
 from jaxlogreg._design.stream import Kept, Stream
 
 _MOST_ENTRIES = 1 << 24
@@ -48,8 +49,8 @@ def keep_rows(
 ) -> Kept:
     n, size, total = X.shape[0], _size(X, outputs), weight.sum()
     importance, rng, seen, parts = _Importance(X, classes), np.random.default_rng(0), 0.0, []
-    step = max(matrix.rows_holding(X, _PART_ENTRIES), 16)
-    for rows, part in matrix.equal_parts(X, step):
+    step = max(rows_holding(X, _PART_ENTRIES), 16)
+    for rows, part in equal_parts(X, step):
         mass = weight[:, rows].sum(0) / total
         if not mass.any():
             continue

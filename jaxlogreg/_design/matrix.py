@@ -1,7 +1,6 @@
 """The caller's X, in any of its forms: NumPy (perhaps mapped from a file), SciPy CSR, JAX, `BCOO` or
 `Stream`."""
 
-import dataclasses
 import functools
 import mmap
 import operator
@@ -21,7 +20,6 @@ from jaxlogreg._design.stream import Stream
 Matrix: TypeAlias = Any
 
 _CACHED_ENTRIES = 1 << 17
-_MAPPED_ENTRIES = 1 << 24
 _TYPICAL_ROWS = 9
 # A mapped file this small takes less memory than the buffers that would stream it.
 _SMALL_FILE_BYTES = 1 << 22
@@ -41,29 +39,10 @@ def is_in_memory(X: Matrix) -> bool:
     return X.nbytes <= _SMALL_FILE_BYTES or not isinstance(owner, mmap.mmap)
 
 
-def streamed_dtype(dtype: np.dtype) -> np.dtype:
-    """The narrower of float32 and float64 that holds `dtype`."""
-    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
-
-
-def as_stream(X: Matrix) -> Stream:
-    """A mapped file as the `Stream` that it is to the solvers."""
-    if isinstance(X, Stream):
-        return X
-    return Stream(
-        X.shape, streamed_dtype(X.dtype), lambda: (X[rows] for rows in row_slices(X, _MAPPED_ENTRIES))
-    )
-
-
 def entry_count(X: Matrix) -> int:
     if not isinstance(X, Stream):
         return values(X).size
     return X.shape[0] * X.shape[1] if X.sparsity is None else X.sparsity.entries
-
-
-def rows_holding(X: Matrix, entries: int) -> int:
-    """About how many rows have this many entries."""
-    return max(entries * X.shape[0] // (entry_count(X) + X.shape[0]), 1)
 
 
 def values(X: Matrix) -> Array:
@@ -98,41 +77,21 @@ def row_parts(X: Matrix, entries: int = _CACHED_ENTRIES) -> Iterator[tuple[slice
             start += part.shape[0]
 
 
-def equal_parts(X: Stream, size: int) -> Iterator[tuple[slice, Matrix]]:
-    """Like `row_parts`, with `size` rows in each run but the last, however the pieces were cut."""
-    start, end, waiting = 0, 0, []
-    for piece in X.pieces():
-        first, end = end, end + piece.shape[0]
-        while start < end:
-            stop = min(start + size, X.shape[0])
-            waiting.append(piece[max(start - first, 0) : min(stop, end) - first])
-            if stop > end:
-                break
-            yield slice(start, stop), waiting[0] if len(waiting) == 1 else stacked(waiting)
-            start, waiting = stop, []
-
-
 def stacked(parts: list[Matrix]) -> Matrix:
     """NumPy or SciPy runs of rows as one matrix."""
     return scipy.sparse.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
 
 
-def select_rows(X: Matrix, index: Array) -> Matrix:
-    """The rows of a host X at the increasing `index`, in memory only if X is."""
-    if is_in_memory(X):
-        return X[index]
-
-    def pieces() -> Iterator[Matrix]:
-        for rows, part in row_parts(X):
-            if len(inside := index[slice(*np.searchsorted(index, [rows.start, rows.stop]))]):
-                yield part[inside - rows.start]
-
-    return dataclasses.replace(as_stream(X), shape=(len(index), X.shape[1]), pieces=pieces, kept=None)
+def chosen_parts(X: Matrix, index: Array) -> Iterator[Matrix]:
+    """One pass over the rows of a host X at the increasing `index`."""
+    for rows, part in row_parts(X):
+        if len(inside := index[slice(*np.searchsorted(index, [rows.start, rows.stop]))]):
+            yield part[inside - rows.start]
 
 
 def take_rows(X: Matrix, index: Array) -> Matrix:
-    """The same, always in memory."""
-    return stacked(list(select_rows(X, index).pieces())) if isinstance(X, Stream) else X[index]
+    """The rows of a host X at the increasing `index`, in memory."""
+    return stacked(list(chosen_parts(X, index))) if isinstance(X, Stream) else X[index]
 
 
 def take_columns(X: Matrix, columns: Array) -> Matrix:
@@ -294,4 +253,9 @@ def on_host(X: Any) -> Any:
         indices = np.asarray(X.indices)
         inside = (indices < X.shape).all(1)
         return scipy.sparse.csr_array((np.asarray(X.data, np.float64)[inside], indices[inside].T), X.shape)
+    if isinstance(X, jax.Array) and not (X.is_fully_addressable or X.is_fully_replicated):
+        raise ValueError(
+            "X is spread over several processes, and this call needs all its rows in one. "
+            "Use fit, sweep or cross_validate with a number of folds."
+        )
     return np.asarray(X) if isinstance(X, jax.Array) else X

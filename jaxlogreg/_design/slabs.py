@@ -15,9 +15,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxlogreg._arrays import Array, bucket, pad_to
-from jaxlogreg._design import device, matrix
+from jaxlogreg._design import device
 from jaxlogreg._design.basis import Basis, padded_width
 from jaxlogreg._design.dense import Dense, block_shape, dense_blocks
+from jaxlogreg._design.parts import equal_parts
 from jaxlogreg._design.stream import Stream
 
 _PAGE_BYTES = 4096
@@ -36,7 +37,7 @@ class DenseSlabs:
 
     def cut(self, X: Stream) -> Iterator[tuple[slice, Any]]:
         size = self.blocks * self.rows
-        for place, part in matrix.equal_parts(X, size):
+        for place, part in equal_parts(X, size):
             # A real row as padding cannot overflow when it is shifted and scaled.
             part = np.pad(part, ((0, size - len(part)), (0, 0)), "edge") if len(part) < size else part
             part = np.ascontiguousarray(part, self.dtype)
@@ -97,7 +98,7 @@ class SparseSlabs:
         return tuple(jax.ShapeDtypeStruct((1, self.entries), dtype) for dtype in ("i4", "i4", "f8"))
 
     def cut(self, X: Stream) -> Iterator[tuple[slice, Any]]:
-        for place, part in matrix.equal_parts(X, self.rows):
+        for place, part in equal_parts(X, self.rows):
             first, starts = 0, part.indptr.astype(np.int64)
             while first < part.shape[0]:
                 last = int(np.searchsorted(starts, starts[first] + self.entries, "right")) - 1
@@ -124,7 +125,8 @@ def slabs_for(X: Stream) -> DenseSlabs | SparseSlabs:
     (n, d), limits = X.shape, device.current()
     if X.sparsity is None:
         blocks, rows = block_shape(n, padded_width(d))
-        return DenseSlabs(min(blocks, max(limits.slab_entries // (rows * max(d, 1)), 1)), rows, d, X.dtype)
+        most = max(limits.slab_entries // max(d, 1), 64)
+        return DenseSlabs(min(blocks, max(most // rows, 1)), min(rows, most), d, X.dtype)
     per_row = X.sparsity.entries / n + 1
     # With fewer entries than columns, adding up the blocks' results would be most of the work.
     rows = bucket(min(n, max(limits.block_rows, min(math.ceil(d / per_row), 8 * limits.block_rows))), 1, 64)

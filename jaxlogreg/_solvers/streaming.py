@@ -13,10 +13,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogreg._arrays import numerics
-from jaxlogreg._design import matrix
+from jaxlogreg._arrays import Array, numerics
 from jaxlogreg._design.blocks import Rows
 from jaxlogreg._design.kept import keep_rows
+from jaxlogreg._design.parts import as_stream
 from jaxlogreg._design.relay import Relay
 from jaxlogreg._design.stream import Stream
 from jaxlogreg._design.streamed import kept_rows
@@ -61,7 +61,7 @@ def solve_streamed(
             f"{wanted} needs X in memory, and this X is read in pieces. Leave that out, or load X, as "
             "np.array(X) does for a memmap."
         )
-    X, relay, likelihood = matrix.as_stream(task.X), Relay(), task.model.likelihood
+    X, relay, likelihood = as_stream(task.X), Relay(), task.model.likelihood
     passes, default_device = _Passes(X, progress, relay), jax.config.jax_default_device
     X = dataclasses.replace(X, pieces=lambda: relay.iterate(passes.pieces()), relay=relay)
 
@@ -77,7 +77,7 @@ def solve_streamed(
     return relay.run(compute)
 
 
-def _sample_solutions(task: Task, passes: _Passes) -> np.ndarray | None:
+def _sample_solutions(task: Task, passes: _Passes) -> Array | None:
     X, y, weight, offset = kept_rows(Rows(task.X, task.y, task.weight, task.offset))
     parameters = task.model.likelihood.outputs * (X.shape[1] + 1)
     if np.count_nonzero(weight, 1).min() < _LEAST_ROWS_PER_PARAMETER * parameters:

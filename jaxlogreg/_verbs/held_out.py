@@ -15,6 +15,7 @@ from jaxlogreg._boundary.checks import as_array
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.settings import Solving
 from jaxlogreg._design import matrix
+from jaxlogreg._design.parts import as_stream, equal_parts, rows_holding, select_rows
 from jaxlogreg._model.params import Params
 from jaxlogreg._results.fit import Fit
 from jaxlogreg._results.prediction import logits_of
@@ -105,8 +106,8 @@ def _streamed_means(
     def total(logits: Array, y: Array, weight: Array) -> Array:
         return (row_scores(scoring, problem.schema.likelihood, logits, y) * weight).sum(-1)
 
-    X, totals = matrix.as_stream(problem.X), np.zeros((len(tests), *shape))
-    for rows, part in matrix.equal_parts(X, matrix.rows_holding(X, _PART_ENTRIES)):
+    X, totals = as_stream(problem.X), np.zeros((len(tests), *shape))
+    for rows, part in equal_parts(X, rows_holding(X, _PART_ENTRIES)):
         y, weight, offset = jax.tree.map(itemgetter((..., rows)), (problem.y, problem.weight, problem.offset))
         piece = problem.replace(X=part, y=y, weight=weight, offset=offset)
         for fold in np.flatnonzero(tests[:, rows].any(1)):
@@ -144,7 +145,7 @@ def _logits_on(problem: Problem, rows: np.ndarray) -> Callable[[Params], np.ndar
     if not problem.host:
         return of_all_rows
     X, offset = (
-        matrix.select_rows(problem.X, rows),
+        select_rows(problem.X, rows),
         None if problem.offset is None else problem.offset[:, rows],
     )
     return lambda params: logits_of(likelihood, params, X, offset)

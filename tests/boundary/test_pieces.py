@@ -7,6 +7,7 @@ from scipy import sparse
 import jaxlogreg as jl
 from jaxlogreg._boundary.pieces import read_chunks
 from jaxlogreg._design import matrix
+from jaxlogreg._design.parts import equal_parts
 from tests import oracle
 
 X, Y = oracle.problem()
@@ -64,7 +65,7 @@ def test_misuse_of_chunks_gets_its_remedy():
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_stream_cut_anew_on_each_pass_acts_as_its_matrix(form):
     rng, weight = np.random.default_rng(0), oracle.frequencies()[None] * (np.arange(len(X)) > 40) * 1.0
-    whole = np.maximum(X, 0) + [1e6, 0, 0, 0, 0, 0]
+    whole = np.maximum(X, 0) + 1e6 * np.eye(6)[0]
 
     def pieces():
         return (
@@ -76,7 +77,7 @@ def test_a_stream_cut_anew_on_each_pass_acts_as_its_matrix(form):
 
     stream, rows = read_chunks(jl.Chunks(pieces), False).X, np.arange(3, 100, 7)
     for size in (1, 7, 120, 500):
-        for place, part in matrix.equal_parts(stream, size):
+        for place, part in equal_parts(stream, size):
             assert part.shape[0] == min(size, len(X) - place.start)
             np.testing.assert_array_equal(dense(part), whole[place])
     np.testing.assert_array_equal(dense(matrix.take_rows(stream, rows)), whole[rows])

@@ -14,6 +14,7 @@ from scipy import sparse
 
 import jaxlogreg as jl
 from jaxlogreg._design import device
+from jaxlogreg._design.relay import Relay
 from tests import oracle
 
 # More rows than one block or the kept sample holds.
@@ -217,18 +218,45 @@ def test_a_source_that_changes_gives_no_fit(from_pass, spoil, message):
         sweep(spoiled(from_pass, spoil))
 
 
-def test_ctrl_c_stops_a_stalled_pass_and_leaves_the_library_usable(path):
+@pytest.fixture
+def ctrl_c():
+    """A function that interrupts this process after some seconds."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    alarm = signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, alarm)
+    signal.signal(signal.SIGINT, handler)
+
+
+def test_ctrl_c_stops_a_stalled_pass_and_leaves_the_library_usable(path, ctrl_c):
     def stalled(pieces):
         yield pieces[0]
-        threading.Timer(0.05, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+        ctrl_c(0.05)
         time.sleep(600)
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         sweep(spoiled(4, stalled))
-    signal.signal(signal.SIGINT, handler)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("jaxlogreg")]
     assert_within_tol(sweep(chunks(X, Y)), path)
+
+
+def test_ctrl_c_stops_a_long_call_in_memory(path, ctrl_c):
+    ctrl_c(0.5)
+    with pytest.raises(KeyboardInterrupt):
+        jl.sweep(X, Y, l2=np.geomspace(1e-1, 1e-6, 200_000), progress=False)
+    assert_within_tol(sweep(X, Y), path)
+
+
+def test_reading_goes_on_while_a_piece_is_worked_on():
+    relay, second_is_read = Relay(), threading.Event()
+
+    def source():
+        yield "first"
+        second_is_read.set()
+        yield "second"
+
+    assert relay.run(lambda: [second_is_read.wait(60) for _ in relay.iterate(source())]) == [True, True]
 
 
 @pytest.mark.parametrize("keywords", [{"history": True}, {"solver": optax.sgd(0.1)}])
