@@ -98,6 +98,12 @@ def golub() -> tuple[np.ndarray, np.ndarray]:
     return _encoded(table.iloc[:, 1:], table["label"])
 
 
+def endometrial_frame() -> tuple[pd.DataFrame, pd.Series]:
+    """79 x 3, of which NV separates; 1 is a high grade."""
+    table = pd.read_csv(_path("endometrial.csv"))
+    return table[["NV", "PI", "EH"]], table["HG"]
+
+
 def mnist(split: str = "train") -> tuple[np.ndarray, np.ndarray]:
     """60,000 ("train") or 10,000 ("test") x 784 pixels in [0, 1]; ten digits."""
     with np.load(_path("mnist.npz")) as arrays:
