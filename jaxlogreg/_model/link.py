@@ -5,7 +5,6 @@ import jax.numpy as jnp
 
 from jaxlogreg._arrays import Array
 
-
 Pair = tuple[Array, Array]
 
 

@@ -107,8 +107,9 @@ class Separable(NamedTuple):
             direction = jnp.where((theta == 0) & (point.lasso > 0) & (direction * slope >= 0), 0, direction)
         # The L2 penalty is curvature that holds everywhere, so it bounds the gap.
         certain = 2 * point.ridge + is_intercept * (self.variance + least)
-        squares = (moving * self._eliminated(slope)) ** 2
-        bound = jnp.where(squares == 0, 0, squares / certain).sum() / 2
+        slopes = moving * self._eliminated(slope)
+        # Dividing first keeps a tiny square from underflowing.
+        bound = jnp.where(slopes == 0, 0, slopes * (slopes / certain)).sum() / 2
         return Proposal(direction, abs((slope * direction).sum()) / 2, bound)
 
 

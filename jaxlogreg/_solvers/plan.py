@@ -18,6 +18,8 @@ from jaxlogreg._task import Settings, Task
 _MOST_AUTOMATIC_PARAMETERS = 4096
 # Below this cost a Newton step is so cheap that nothing else is worth compiling.
 _CHEAP = 2.5e7
+# The members that share a pass on a CPU, and the most that may each go alone instead.
+_WIDTH, _FEW = 10, 40
 _AFFORDABLE = 2e12
 # The largest number of entries in any one array that a chunk of members needs.
 _ENTRIES = 1 << 24
@@ -40,7 +42,7 @@ class Stage(NamedTuple):
         if self.cost <= _CHEAP:
             # Compiling another width would take longer than all the steps.
             return min(
-                self.most_members, 1 if members == 1 else 8 if members <= 8 else 16 if members <= 192 else 128
+                self.most_members, 1 if members == 1 else 8 if members <= 8 else 20 if members <= 192 else 128
             )
         return min(self.most_members, bucket(members, 2))
 
@@ -57,7 +59,7 @@ class _Costs:
         self.lasso, self.size = task.model.has_lasso, self.C * self.p
         self.entries = entry_count(task.X) + self.n
         self.block = self.n if self.sparse else block_shape(self.n, self.p)[1]
-        together = min(len(task.lane), 16)
+        self.members, together = len(task.lane), min(len(task.lane), 16)
         self.one_pass = self._product(together) + 200 * self.n * self.C + 1000 * self.size + 2e6 / together
 
     def _product(self, together: int) -> float:
@@ -90,10 +92,10 @@ class _Costs:
         if method.exact:
             most = 128 if self.refresh(method) <= _CHEAP else 1
         else:
-            most = max((8 if self.sparse else 16) // self.C, 1)
+            most = max((8 if self.sparse else _WIDTH) // self.C, 1)
             # Company saves reading X, but members wait for each other, and their vectors leave the cache.
             alone, together = self._product(1) + 3000 * self.size, self._product(most) + 9000 * self.size
-            most = 1 if self.size > 8192 and alone < 1.8 * together else most
+            most = 1 if self.size > 8192 and self.members <= _FEW and alone < 1.8 * together else most
         return max(min(most, _ENTRIES // entries), 1)
 
     def stage(self, method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:

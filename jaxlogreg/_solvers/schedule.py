@@ -30,9 +30,11 @@ def waves(task: Task) -> tuple[Int[Array, "paths anchors"], Int[Array, "paths ot
     if length < _SHORTEST or (task.start is not None and len(task.start) > 1):
         return ordered, ordered[:, :0]
     is_anchor = np.zeros(length, bool)
-    even = np.linspace(0, 1, 4 if length < 20 else 8 if length < 48 else 16)
+    even = np.linspace(0, 1, 4 if length < 20 else 8 if length < 48 else 20)
     # A polynomial is least accurate near its ends, so the anchors are closer there.
-    is_anchor[((length - 1) * (0.6 * even + 0.4 * np.sin(even * np.pi / 2) ** 2)).round().astype(int)] = True
+    is_anchor[((length - 1) * (0.75 * even + 0.25 * np.sin(even * np.pi / 2) ** 2)).round().astype(int)] = (
+        True
+    )
     return ordered[:, is_anchor], ordered[:, ~is_anchor]
 
 
@@ -77,9 +79,7 @@ class Waves:
         has_own_starts = task.start is not None and len(task.start) > 1
         self.has_leader = paths > 1 and count >= 4 and not has_own_starts and self._differ_only_in_weights()
         paths = 1 if self.has_leader else paths
-        # Two threads gain less than the better starts that they would cost.
-        at_once = width * (threads if paths > 1 or width == 1 else 1)
-        self.count = 1 if has_own_starts else -(-count // max(at_once // paths, 1))
+        self.count = 1 if has_own_starts else -(-count // max(width * threads // paths, 1))
         self.together = paths * -(-count // self.count)
 
     def _differ_only_in_weights(self) -> bool:

@@ -95,4 +95,10 @@ def solve_traced(task: Task, tol: Array, settings: Settings) -> Solution:
         order = jnp.concatenate([order, others.ravel()])
     if task.path_length > 1:
         solution = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], solution)
-    return finish(task, solution._replace(theta=basis.to_caller(solution.theta)), lacks_class)
+    theta = basis.to_caller(solution.theta)
+    # Large terms that cancel, as with a timestamp, can lose more than `tol` to rounding on the caller's
+    # scale.
+    blur = ((jnp.finfo(theta.dtype).eps / 2 * theta[..., 1:] * basis.centre) ** 2).sum((1, 2))
+    is_blurred = (solution.status == Status.CONVERGED) & (blur > jnp.maximum(tol, 1e-12))
+    status = jnp.where(is_blurred, Status.STALLED, solution.status)
+    return finish(task, solution._replace(theta=theta, status=status), lacks_class)
