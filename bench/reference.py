@@ -7,7 +7,7 @@ from scipy import optimize
 from bench.hard_problems import Case
 
 
-def _shares(case: Case) -> np.ndarray:
+def shares_of(case: Case) -> np.ndarray:
     classes = len(case.keywords["classes"])
     return np.stack([1.0 - case.y, case.y], 1) if classes == 2 else np.eye(classes)[case.y]
 
@@ -19,7 +19,7 @@ def is_separated(case: Case) -> bool:
     X = np.c_[np.full(len(case.y), float(keywords["fit_intercept"])), case.latent[:, free]][present]
     X = X / np.maximum(abs(X).max(1, keepdims=True), 1e-300)
     X = X / np.maximum(abs(X).max(0), 1e-300)
-    shares = _shares(case)[present]
+    shares = shares_of(case)[present]
     unit = np.eye(shares.shape[1])[:, 1:]
     pairs = [(own, other) for own in range(len(unit)) for other in range(len(unit)) if own != other]
     margins = np.concatenate(
@@ -34,12 +34,13 @@ def is_separated(case: Case) -> bool:
 class Reference:
     """The objective of a case in `theta`, `(C, 1 + d)`, whose intercept is that of centred columns."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, dtype: type = np.float64) -> None:
+        self.rounding = 9 * float(np.finfo(dtype).eps)
         keywords, present = case.keywords, case.keywords["sample_weight"] > 0
         self.raw = np.c_[np.full(len(case.y), float(keywords["fit_intercept"])), case.X][present]
         self.centre = np.r_[0, np.median(self.raw[:, 1:], 0) * keywords["fit_intercept"]]
         self.X = self.raw.astype(np.longdouble) - self.centre
-        self.shares, self.weight = _shares(case)[present], keywords["sample_weight"][present]
+        self.shares, self.weight = shares_of(case)[present], keywords["sample_weight"][present]
         self.weight = self.weight / self.weight.sum()
         self.offset = keywords.get("offset", np.zeros(len(present))).reshape(len(present), -1)[present]
         self.l1, self.l2 = (keywords[name] * np.r_[0, keywords["penalty_weight"]] for name in ("l1", "l2"))
@@ -86,7 +87,7 @@ class Reference:
         curvature = self.weight[:, None] * (proba + 1e-9 * self.shares)
         rows = np.sqrt(np.einsum("nk,nkc->cn", curvature, spread**2))[..., None]
         # Differences below the rounding of the caller's numbers are no direction.
-        noise = np.linalg.norm(rows * (2e-15 * abs(self.raw) + 2e-13 * abs(X)), axis=1)
+        noise = np.linalg.norm(rows * (self.rounding * abs(self.raw) + 2e-13 * abs(X)), axis=1)
         noise += 2e-13 * np.sqrt(self.l2) + 1e-150
         violation = np.where((theta == 0) & (self.l1 > 0), (abs(gradient) - self.l1) / noise, 0)
         face, sign = (

@@ -73,7 +73,7 @@ SUITES = {
     "float32": Suite(
         _kinds((2, 3), _PLAIN, digits=2, rows=(200, 200), columns=(7, 7)), 300, in_float32, 1e-5
     ),
-    "lbfgs": Suite(_kinds((2, 3), _PLAIN, **_MEDIUM), 300, lambda case: single(case, solver="lbfgs")),
+    "lbfgs": Suite(_kinds((2, 3), ("none", "l2"), **_MEDIUM), 300, lambda case: single(case, solver="lbfgs")),
     "paths": Suite(_kinds((2, 3), ("l2", "l1"), **_MEDIUM), 100, along_path),
     "tall": Suite(_kinds((2,), _PLAIN, rows=(12_300, 12_400), columns=(32, 39)), 60),
     "tall-paths": Suite(_kinds((2,), ("l2", "l1"), rows=(12_300, 12_400), columns=(32, 39)), 16, along_path),
@@ -95,7 +95,7 @@ def judge(case: Case, fit: jl.Fit, tol: float) -> str:
     if not fit.converged:
         return "unconverged"
     # The objective is convex, so a point that is not the minimum can be improved from where it stands.
-    reference = Reference(case)
+    reference = Reference(case, fit.coef.dtype)
     theta = reference.theta_of(np.asarray(fit.coef), np.asarray(fit.intercept))
     return "converged" if reference.value(theta) <= reference.minimum(theta) * (1 + tol) else "outside tol"
 

@@ -58,7 +58,7 @@ def raise_if_separated(problem: Problem, l1: Array, l2: Array, params: Params, s
         cause = f"{_listed('column', names, columns)} of X"
         cause += "" if len(columns) == 1 else ", each on its own" if alone else ", taken together"
     remedies = ["add a penalty such as l2=1e-4" if not (l1 or l2) else "make every penalty_weight positive"]
-    remedies += ["use firth=True"] * (likelihood.classes == 2)
+    remedies += ["use firth=True"]
     remedies += [f"drop {'that column' if len(columns) == 1 else 'those columns'}"] * (len(columns) > 0)
     raise SeparationError(
         f"The classes are separated by {cause}: some rows can be predicted perfectly, so coefficients grow "

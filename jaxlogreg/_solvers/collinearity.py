@@ -13,6 +13,8 @@ from jaxlogreg._design import matrix
 from jaxlogreg._solvers.span import rounding, span_of
 from jaxlogreg._task import Solution, Status, Task
 
+# Below this `tol`, the objective's own rounding is all that is left to judge.
+FINEST_TOL = 1e-12
 _EPS = np.finfo(np.float64).eps
 # Curvature under this share of a column's own is too close to a Hessian's rounding to be relied on.
 _WEAK = 1e-11
@@ -27,7 +29,7 @@ def may_lose_digits(X: matrix.Matrix, theta: Float[Array, "members C 1+d"], tol:
     """Whether, on the first and last row, the terms of a logit are so large that their rounding matters."""
     rows = abs(X[:: max(X.shape[0] - 1, 1)])
     terms = rows @ abs(theta[..., 1:]).max(1).T
-    return terms.min(0) > max(tol, 1e-12) ** 0.5 / _EPS
+    return terms.min(0) > max(tol, FINEST_TOL) ** 0.5 / _EPS
 
 
 class Member:
@@ -120,8 +122,10 @@ class Member:
         # The new L1 penalty is exact for one coordinate alone, and the caller's scale adds rounding.
         faint = stand_ins.sum() - stand_ins.max()
         magnitude = np.hypot(*matrix.column_moments(task.X, influence[None]))
-        blur = influence.sum() * ((_EPS * theta[:, 1:] * magnitude) ** 2).sum()
-        if solution.status[0] == Status.CONVERGED and faint + blur > max(tol, 1e-12) * solution.objective[0]:
+        blur = influence.sum() * ((_EPS / 2 * theta[:, 1:] * magnitude) ** 2).sum()
+        if solution.status[0] == Status.CONVERGED and faint + blur > max(tol, FINEST_TOL) * abs(
+            solution.objective[0]
+        ):
             solution.status[0] = Status.STALLED
         return solution
 

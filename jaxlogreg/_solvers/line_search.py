@@ -52,7 +52,7 @@ def _shrink(slope: Array, change: Array, last_slope: Array) -> Array:
     corner = tangents_meet.clip(1e-6)
     # Otherwise let the slope rise as a power of the rate, which a parabola does too.
     smooth = (slope / (slope - last_slope)) ** (1 / tangents_meet - 1)
-    return jnp.where(tangents_meet < 0.4, corner, jnp.where(smooth < 1, smooth.clip(1e-3, 0.999), 0.5))
+    return jnp.where(tangents_meet < 0.4, corner, jnp.where(smooth < 1, smooth.clip(0.1, 0.999), 0.5))
 
 
 def first_rate(value: Array, decrement: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Bool
@@ -9,7 +10,7 @@ from jaxtyping import Bool
 from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design.matrix import is_in_memory
 from jaxlogreg._solvers import separation
-from jaxlogreg._solvers.collinearity import Member, may_lose_digits
+from jaxlogreg._solvers.collinearity import FINEST_TOL, Member, may_lose_digits
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.shapes import solve_by_shape
@@ -84,23 +85,44 @@ class _Review:
         task, solution = self.task, self.solution
         ended = (solution.status <= Status.STALLED) & (solution.status != Status.MAX_STEPS)
         ended &= ~pick(self.lacks_class, task.lane)
-        blurred = is_in_memory(task.X) and may_lose_digits(task.X, solution.theta, self.tol)
+        blurred = self._is_blurred(solution.theta)
         stalled = solution.status == Status.STALLED
         for index in np.flatnonzero(ended & (stalled | blurred | self._clear_repeats(ended & ~stalled))):
-            for _ in range(_MOST_WHITENINGS):
-                if not self._whiten(index):
-                    break
+            self._whiten_from(index, solution.theta[index], self._solve)
+            # Rows that an early step threw far out have no curvature to lead back. Start again, gently.
+            if solution.status[index] == Status.STALLED and self.tol >= FINEST_TOL:
+                null = starting_points(task.replace(start=None), np.array([index]), self.null_intercept)[0]
+                self._whiten_from(index, null, self._solve_gently)
 
-    def _whiten(self, index: int) -> bool:
-        """Solve one member on orthogonal columns, and say whether doing so again may help."""
-        solution, solve = self.solution, functools.partial(self._solve, spent=self.solution.steps[[index]])
-        new = Member(self.task, index, solution.theta[index]).solve_whitened(solve, self.tol)
-        gains = new is not None and new.objective[0] < solution.objective[index] * (1 - self.tol)
-        if new is None or (new.status[0] and not gains):
-            solution.status[index] = Status.STALLED
-            return False
-        self._write([index], new)
-        return bool(gains and (new.status[0] == Status.STALLED or solution.singular[index]))
+    def _is_blurred(self, theta: Array) -> Flags:
+        return is_in_memory(self.task.X) and may_lose_digits(self.task.X, theta, self.tol)
+
+    def _whiten_from(self, index: int, theta: Array, solve: Callable[..., Solution]) -> None:
+        """Solve one member on orthogonal columns, and again while that gains but leaves doubt."""
+        solution = self.solution
+        for _ in range(_MOST_WHITENINGS):
+            member, spent = Member(self.task, index, theta), solution.steps[[index]]
+            new = member.solve_whitened(functools.partial(solve, spent=spent), self.tol)
+            before, after = solution.objective[index], np.inf if new is None else new.objective[0]
+            gains = before - after > self.tol * abs(before)
+            # A point that fits the rounding in X can be lower than the optimum without being better.
+            holds = after - before <= 1e-3 * abs(before) or self._is_blurred(solution.theta[[index]])
+            if new is None or not (gains or (holds and new.status[0] == Status.CONVERGED)):
+                solution.status[index] = Status.STALLED
+                return
+            self._write([index], new)
+            if not (gains and (new.status[0] == Status.STALLED or solution.singular[index])):
+                return
+            theta, solve = new.theta[0], self._solve
+
+    def _solve_gently(self, task: Task, spent: Array) -> Solution:
+        """Follow a whitened task's solution down a vanishing L2 penalty."""
+        for ridge in 10.0 ** -np.arange(2, 40, 2):
+            solution = self._solve(task.replace(l2_weight=task.l2_weight + ridge), spent)
+            task, spent = task.replace(start=solution.theta), solution.steps
+            if ridge * (solution.theta[..., 1:] ** 2).sum() <= 1e-6 * abs(solution.objective[0]):
+                break
+        return self._solve(task, spent)
 
     def _clear_repeats(self, chosen: Flags) -> Flags:
         """Unmark the chosen members that are singular only as columns repeat, and return the others."""

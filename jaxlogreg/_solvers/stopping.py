@@ -66,6 +66,14 @@ def _vanishing(proposal: Proposal) -> float:
     return 1e-10 if proposal.direction.dtype == jnp.float64 else 1e-5
 
 
+def _runs_away(objective: Array, proposal: Proposal, motion: Motion) -> Array:
+    """Whether nothing is left to gain, yet logits keep moving, and none of them against its label."""
+    # An outlier on its way out looks the same, so float32 waits while damping leaves the steps whole.
+    is_damped = proposal.singular | (motion.free_move < 0.9)
+    is_spent = proposal.decrement <= jnp.where(is_damped, _vanishing(proposal), 1e-10)
+    return is_spent & (motion.free_move >= _SMALL_MOVE) & (motion.harm < jnp.minimum(objective / 10, 0.01))
+
+
 def verdict(
     method: Method, limits: Limits, state: State, objective: Array, proposal: Proposal, motion: Motion
 ) -> Array:
@@ -77,15 +85,14 @@ def verdict(
         margin = 2 if method.exact else 8 * jnp.exp(motion.drift)
         proven = guessed = settled & (margin * decrement <= allowed)
     else:
-        proven = 2 * proposal.bound <= allowed
+        # A bound far below the estimate has underflowed.
+        proven = jnp.maximum(2 * proposal.bound, decrement / 100) <= allowed
         margin = jnp.where(jnp.isfinite(proposal.bound), 1e6, 1e3)
         guessed = settled & (margin * decrement <= allowed)
-    # Nothing is left to gain, yet logits keep moving, and none of them against its label.
-    runaway = (decrement <= _vanishing(proposal)) & (motion.free_move >= _SMALL_MOVE) & (motion.harm < 0.01)
     status = jnp.where(state.steps >= limits.max_steps, Status.MAX_STEPS, RUNNING)
     status = jnp.where(guessed | jnp.isnan(decrement), Status.STALLED, status)
     status = jnp.where(proven | (guessed & (limits.trust > 0)), Status.CONVERGED, status)
-    return jnp.where(runaway & (limits.detect > 0), Status.SEPARATED, status)
+    return jnp.where(_runs_away(objective, proposal, motion) & (limits.detect > 0), Status.SEPARATED, status)
 
 
 def give_up(state: State, status: Array) -> Array:

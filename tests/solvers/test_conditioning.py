@@ -1,0 +1,91 @@
+"""Raw, collinear and wildly scaled columns need nothing from the caller, and `converged` can be believed."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import jaxlogreg as jl
+from bench import stress
+
+
+@pytest.fixture
+def data():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 5))
+    return X, (rng.random(60) < special.expit(X[:, 0] - X[:, 1])).astype(int)
+
+
+def assert_same_model(X, disguised, y, atol=1e-6, **keywords):
+    fit = jl.fit(disguised, y, **keywords)
+    assert fit.converged
+    np.testing.assert_allclose(fit.predict_proba(disguised), jl.fit(X, y).predict_proba(X), atol=atol)
+    return fit
+
+
+def test_a_large_scale_and_a_timestamp(data):
+    X, y = data
+    fit = assert_same_model(X, X * [1e6, 1, 1, 1, 1] + [0, 1e9, 0, 0, 0], y)
+    assert fit.coef[0] * 1e6 == pytest.approx(jl.fit(X, y).coef[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("difference", [1e-6, 1e-8, 1e-9, 1e-11])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_nearly_collinear_columns_keep_their_difference(data, difference, classes):
+    X, y = data
+    y[::4] = classes - 1
+    assert_same_model(X, np.c_[X[:, 0], X[:, 0] + difference * X[:, 1], X[:, 2:]], y, atol=1e-4)
+
+
+@pytest.mark.parametrize("strength", ["l1", "l2"])
+def test_a_faint_penalty_does_not_hide_the_difference(data, strength):
+    X, y = data
+    assert_same_model(
+        X, 1e14 * np.c_[X[:, 0], X[:, 0] + 1e-9 * X[:, 1], X[:, 2:]], y, 1e-4, **{strength: 1e-3}
+    )
+
+
+def test_repeated_columns_and_all_levels_take_no_second_solve(data):
+    X, y = data
+    X[:, 4] = X[:, 4] > 0
+    fit = assert_same_model(X, np.c_[X, 1 - X[:, 4], X[:, 0]], y)
+    assert fit.coef[0] == pytest.approx(fit.coef[6], abs=0.1)
+    assert fit.steps == jl.fit(X, y).steps
+
+
+def test_a_difference_of_rounding_is_no_feature(data):
+    X, y = data
+    assert_same_model(
+        X, np.c_[X, np.where(X[:, 0] * X[:, 2] > 0, 0.1 + 0.2, 0.3), X[:, 0] / 3 + 1e11], y, 1e-4
+    )
+
+
+def test_an_optimum_that_float64_cannot_hold_is_not_converged(data):
+    X, y = data
+    with pytest.warns(jl.ConvergenceWarning, match="precision"):
+        assert jl.fit(X + np.array([1e14, 0, 0, 0, 0]), y).status == jl.Status.STALLED
+
+
+def test_an_offset_that_saturates_the_start():
+    X, y = np.zeros((60, 5)), np.arange(60) % 2
+    start = jl.Params(np.zeros(5), 0.0)
+    assert jl.fit(X, y, offset=np.full(60, 10.0), init=start).intercept == pytest.approx(-10)
+
+
+@pytest.mark.parametrize("size", [1e25, 1e60])
+def test_a_rare_column_beyond_float32(size):
+    """Large enough to start in float32, with a column that a glance at some rows takes for zero."""
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(12_300, 35))
+    y = (rng.random(12_300) < special.expit(X[:, 0])).astype(int)
+    X[:, 1], y[1:13] = 0, np.arange(12) > 1
+    X[1:13, 1] = 1
+    fit = jl.fit(X * np.where(np.arange(35) == 1, size, 1), y)
+    assert fit.converged
+    assert fit.objective == pytest.approx(jl.fit(X, y).objective, rel=1e-8)
+
+
+def test_a_slice_of_the_stress_run():
+    kinds = [kind for kind in stress.SUITES["small"].kinds[:12] if "+" not in kind.penalty]
+    outcomes = [outcome for _, outcome, _ in stress.outcomes(stress.Suite(kinds, 200), range(200))]
+    assert not set(outcomes) & set(stress.FAULTS)
+    assert outcomes.count("unconverged") <= 1
