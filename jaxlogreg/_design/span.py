@@ -3,7 +3,6 @@
 Their number changes along an L1 path, and each new shape would cost JAX a compilation.
 """
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -60,18 +59,13 @@ class Span:
         stays_sparse = self.rotation is None and self.width > _MOST_DENSIFIED
         for place, part in matrix.row_parts(self._X, step * max(len(self.columns), 1)):
             for first in range(0, part.shape[0], step):
-                block = matrix.shifted(part[first : first + step], self._centre)
-                rows, ones = (
-                    slice(place.start + first, place.start + first + block.shape[0]),
-                    np.ones(block.shape[0]),
-                )
+                block, start = matrix.shifted(part[first : first + step], self._centre), place.start + first
+                rows, ones = slice(start, start + block.shape[0]), np.ones(block.shape[0])
                 if matrix.is_sparse(block) and stays_sparse:
                     yield rows, scipy.sparse.hstack([ones[:, None], block], "csr").T
                 else:
-                    yield (
-                        rows,
-                        np.ascontiguousarray(np.vstack([ones, _dense(block).T, self._mixtures[rows].T])),
-                    )
+                    stacked = np.vstack([ones, _dense(block).T, self._mixtures[rows].T])
+                    yield rows, np.ascontiguousarray(stacked)
 
     def _blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """Runs of rows, transposed."""
@@ -85,37 +79,58 @@ class Span:
         flat = per_row.reshape(-1, self.n)
         return sum(flat[:, rows] @ block.T for rows, block in self._blocks()).reshape(*per_row.shape[:-1], -1)
 
-    def gram(self, weight: Float[np.ndarray, "C C n"]) -> Float[np.ndarray, "C width C width"]:
+    def gram(self, weight: Float[np.ndarray, "*batch C C n"]) -> Float[np.ndarray, "*batch C width C width"]:
         """The sum over rows of `kron(weight, outer(z, z))`, for weights that are symmetric in the classes."""
-        total = np.zeros((len(weight), self.width) * 2)
-        for rows, block in self._blocks():
-            for j, k in _pairs(len(weight)):
-                total[j, :, k] += _gram(block, weight[j, k, rows])
-        for j, k in _pairs(len(weight)):
-            if j != k:
-                total[k, :, j] = total[j, :, k]
-        return total
+        upper, place = _triangle(weight.shape[-2])
+        flat = weight[..., *upper, :].reshape(-1, self.n)
+        total = sum(_grams(block, flat[:, rows]) for rows, block in self._blocks())
+        return total.reshape(*weight.shape[:-3], -1, self.width, self.width).take(place, -3).swapaxes(-3, -2)
 
-    def quadratic(self, square: Float[np.ndarray, "C width C width"]) -> Float[np.ndarray, "C C n"]:
+    def quadratic(
+        self, square: Float[np.ndarray, "*batch C width C width"]
+    ) -> Float[np.ndarray, "*batch C C n"]:
         """Each row's `z' square z` for each pair of classes, for a symmetric `square`."""
-        result = np.empty((len(square), len(square), self.n))
-        for rows, block in self._blocks():
-            for j, k in _pairs(len(square)):
-                image = square[j, :, k] @ block
-                sums = (
-                    (block * image).sum(0) if matrix.is_sparse(block) else np.einsum("rn,rn->n", image, block)
-                )
-                result[j, k, rows] = result[k, j, rows] = sums
-        return result
+        upper, place = _triangle(square.shape[-2])
+        flat = square.swapaxes(-3, -2)[..., *upper, :, :].reshape(-1, self.width, self.width)
+        result = np.hstack([_quadratics(block, flat) for _, block in self._blocks()])
+        return result.reshape(*square.shape[:-4], -1, self.n).take(place, -2)
 
 
-@functools.cache
-def _pairs(classes: int) -> list[tuple[int, int]]:
-    return list(zip(*np.triu_indices(classes), strict=True))
+def _triangle(size: int) -> tuple[tuple[np.ndarray, ...], Int[np.ndarray, "size size"]]:
+    """The upper triangle of a symmetric matrix, and the place in it of every entry."""
+    upper, place = np.triu_indices(size), np.zeros((size, size), int)
+    place[upper] = place.T[upper] = np.arange(len(upper[0]))
+    return upper, place
 
 
 def _dense(X: Matrix) -> np.ndarray:
     return X.toarray() if matrix.is_sparse(X) else X
+
+
+def _shares_products(block: Matrix, count: int) -> bool:
+    """Many small matrices go faster as one product with the products of all pairs of columns."""
+    return not matrix.is_sparse(block) and block.shape[0] <= min(2 * count, _MOST_DENSIFIED)
+
+
+def _pair_products(block: np.ndarray) -> Iterator[tuple[slice, Float[np.ndarray, "pairs rows"]]]:
+    """Runs of rows, in one buffer that each overwrites."""
+    starts = np.cumsum([0, *range(len(block), 0, -1)])
+    buffer = np.empty((starts[-1], _LEAST_BLOCK_ROWS))
+    for first in range(0, block.shape[1], _LEAST_BLOCK_ROWS):
+        part = block[:, first : first + _LEAST_BLOCK_ROWS]
+        products = buffer[:, : part.shape[1]]
+        for column in range(len(block)):
+            np.multiply(part[column], part[column:], out=products[starts[column] : starts[column + 1]])
+        yield slice(first, first + part.shape[1]), products
+
+
+def _grams(block: Matrix, weights: Float[np.ndarray, "m rows"]) -> Float[np.ndarray, "m width width"]:
+    if _shares_products(block, len(weights)):
+        total: np.ndarray = np.add.reduce(
+            [weights[:, rows] @ pairs.T for rows, pairs in _pair_products(block)]
+        )
+        return total[:, _triangle(len(block))[1]]
+    return np.stack([_gram(block, weight) for weight in weights])
 
 
 def _gram(block: Matrix, weight: np.ndarray) -> np.ndarray:
@@ -124,3 +139,13 @@ def _gram(block: Matrix, weight: np.ndarray) -> np.ndarray:
     # NumPy does half the work for a matrix times its own transpose.
     root = block * np.sqrt(abs(weight))
     return _dense(root @ root.T) * np.sign(weight.sum())
+
+
+def _quadratics(block: Matrix, squares: Float[np.ndarray, "m width width"]) -> Float[np.ndarray, "m rows"]:
+    if _shares_products(block, len(squares)):
+        i, j = np.triu_indices(len(block))
+        folded = squares[:, i, j] + (i != j) * squares[:, j, i]
+        return np.hstack([folded @ pairs for _, pairs in _pair_products(block)])
+    if matrix.is_sparse(block):
+        return np.stack([(block * (square @ block)).sum(0) for square in squares])
+    return np.stack([np.einsum("rn,rn->n", square @ block, block) for square in squares])

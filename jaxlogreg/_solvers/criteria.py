@@ -7,11 +7,10 @@ the columns' L2 strengths.
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, namespace
 from jaxlogreg._design import matrix
 from jaxlogreg._model.evidence import log_evidence
 from jaxlogreg._model.likelihood import Likelihood
@@ -21,27 +20,27 @@ from jaxlogreg._solvers.expansion import Expansion, per_row
 _SLACK = 1e-10
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _left_out(
-    likelihood: Likelihood, logits: Array, variance: Array, drift: Array, y: Array, share: Array
-) -> Float[jax.Array, "C n"]:
-    """Each row's logits after one Newton step on the objective without its `share` of the weight."""
-    slopes, curvatures = likelihood.slopes(logits, y), likelihood.curvatures(logits, y)
-    push = jnp.where(share > 0, share * ((variance * slopes).sum(1) - drift), 0)
-    leverage = jnp.where(share > 0, share * (variance[:, :, None] * curvatures).sum(1), 0)
-    if len(logits) == 1:
-        return logits + push / jnp.maximum(1 - leverage[0], _SLACK)
-    remaining = (1 + _SLACK) * jnp.eye(len(logits)) - jnp.moveaxis(leverage, -1, 0)
-    # A loop, since batched LAPACK calls can deadlock on a CPU.
-    return logits + jax.lax.map(lambda row: jnp.linalg.solve(*row), (remaining, push.T)).T
+def _left_out_step(slopes: Array, curvatures: Array, variance: Array, drift: Array, share: Array) -> Array:
+    """The change in each row's logits by a Newton step on the objective without its `share` of the weight."""
+    xp = namespace(slopes, variance)
+    push = xp.where(share > 0, share * ((variance * slopes).sum(1) - drift), 0)
+    leverage = xp.where(share > 0, share * (variance[:, :, None] * curvatures).sum(1), 0)
+    if len(push) == 1:
+        return push / xp.maximum(1 - leverage[0], _SLACK)
+    systems = (1 + _SLACK) * xp.eye(len(push)) - xp.moveaxis(leverage, -1, 0), push.T[..., None]
+    # In JAX a loop, since batched LAPACK calls can deadlock on a CPU.
+    steps = np.linalg.solve(*systems) if xp is np else jax.lax.map(lambda row: xp.linalg.solve(*row), systems)
+    return steps[..., 0].T
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _left_out_pullback(likelihood: Likelihood, *arrays: Array) -> tuple[Array, ...]:
     *moving, y, share, weight = arrays
 
-    def loss(*moving: Array) -> Array:
-        return weight @ _log_likelihood(likelihood).losses(_left_out(likelihood, *moving, y, share), y)
+    def loss(logits: Array, variance: Array, drift: Array) -> Array:
+        slopes, curvatures = likelihood.slopes(logits, y), likelihood.curvatures(logits, y)
+        logits = logits + _left_out_step(slopes, curvatures, variance, drift, share)
+        return weight @ _log_likelihood(likelihood).losses(logits, y)
 
     return jax.grad(loss, (0, 1, 2))(*moving)
 
@@ -54,7 +53,9 @@ def _log_likelihood(likelihood: Likelihood) -> Likelihood:
 class LeaveOneOut:
     """`frequency` is the caller's sample weight: one unit is left out, or the whole of a lighter row."""
 
-    def __init__(self, fit: Expansion, frequency: Float[np.ndarray, " n"], balanced: bool) -> None:
+    def __init__(
+        self, fit: Expansion, variance: Float[np.ndarray, "C C n"], frequency: np.ndarray, balanced: bool
+    ) -> None:
         self.fit, self.weight, span = fit, frequency / frequency.sum(), fit.span
         self.share = fit.weight / np.maximum(frequency, 1)
         # The weight that a row gives up goes to all the others, or if classes are balanced, to its own.
@@ -62,13 +63,14 @@ class LeaveOneOut:
         self.gains = self.peers * fit.weight
         self.gains /= np.maximum(self.gains.sum(-1, keepdims=True), np.finfo(float).tiny)
         self.steps = fit.solve(span.transpose(np.where(self.gains > 0, self.gains * fit.slopes, 0)))
-        drift = (self.peers * span.apply(self.steps)).sum(0)
-        self.arrays = (fit.logits, span.quadratic(fit.inverse), drift, fit.y, self.share)
+        self.variance, self.drift = variance, (self.peers * span.apply(self.steps)).sum(0)
 
     @functools.cached_property
     def logits(self) -> Float[np.ndarray, "C n"]:
         fit = self.fit
-        logits = per_row(_left_out, fit.likelihood, *self.arrays)
+        logits = fit.logits + _left_out_step(
+            fit.slopes, fit.curvatures, self.variance, self.drift, self.share
+        )
         if not fit.lasso.any():
             return logits
         # The expansion would carry L1 coefficients through zero and far beyond, where in truth they stop.
@@ -83,7 +85,8 @@ class LeaveOneOut:
 
     def gradient(self) -> Float[np.ndarray, " d"]:
         fit, span, size = self.fit, self.fit.span, self.fit.active.size
-        logits, variance, drift = per_row(_left_out_pullback, fit.likelihood, *self.arrays, self.weight)
+        arrays = fit.logits, self.variance, self.drift, fit.y, self.share, self.weight
+        logits, variance, drift = per_row(_left_out_pullback, fit.likelihood, *arrays)
         inverse, steps = fit.inverse.reshape(size, size), fit.solve(span.transpose(self.peers * drift))
         hessian = inverse @ span.gram((variance + variance.swapaxes(0, 1)) / 2).reshape(size, size) @ inverse
         hessian += steps.reshape(-1, size).T @ self.steps.reshape(-1, size)

@@ -55,6 +55,8 @@ def solve_differentiably(
 def _solve(
     inputs: Inputs, tol: Array, extra: tuple, settings: Settings, solver: Callable, rebuild: Rebuild
 ) -> Solution:
+    # Without the barrier, XLA would check a captured X and y while it compiles, slowly.
+    inputs = jax.lax.optimization_barrier(inputs)
     valid = _valid(inputs[0])
     solution = solver(_task_of(rebuild, _with_valid_members(inputs)), tol, settings, *extra)
     status = jnp.where(valid, solution.status, Status.INVALID.value)
@@ -75,7 +77,8 @@ def _where(members: Bool[Array, " members"], array: Array, otherwise: float) -> 
 
 
 def _valid(task: Task) -> Bool[Array, " members"]:
-    valid = valid_members(task) & jnp.isfinite(values(task.X)).all()
+    # This sum is NaN if any entry is not finite, and needs no temporary.
+    valid = valid_members(task) & jnp.isfinite((0 * values(task.X)).sum(0)).all()
     if task.offset is not None:
         valid = valid & jnp.isfinite(task.offset).all()
     if task.start is not None:
@@ -134,7 +137,8 @@ class _Entries(NamedTuple):
 def _minimum_jvp(rebuild: Rebuild, sharp: bool, primals: tuple, tangents: tuple) -> tuple[Minimum, Minimum]:
     # Going through `_minimum` again makes this rule differentiable in its turn.
     minimum, converged = _minimum(rebuild, sharp, *primals), primals[2]
-    theta, (task, closed_over) = _where(converged, minimum[0], 0), _with_valid_members(primals[0])
+    task, closed_over = _with_valid_members(jax.lax.optimization_barrier(primals[0]))
+    theta = _where(converged, minimum[0], 0)
     fixed = _task_of(rebuild, jax.lax.stop_gradient((task, closed_over)))
     face = face_of(fixed, jax.lax.stop_gradient(theta))
     inverse = InverseHessian(fixed, jax.lax.stop_gradient(theta), face)

@@ -4,7 +4,8 @@ Call everything here inside `numerics(host=True)`.
 """
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -22,6 +23,8 @@ from jaxlogreg._task import Task
 _DEPENDENT = 1e-12
 # A column this many times the typical size would drown the others in a rotation.
 _OUTSIZED = 1e3
+# The most numbers in one array of a batch of expansions.
+_ENTRIES = 1 << 20
 
 
 def per_row(function: Callable, likelihood: Likelihood, *arrays: Array) -> Any:
@@ -83,7 +86,7 @@ class Expansion:
     """One member's logits, their derivatives, and the inverse of its Hessian on the span."""
 
     def __init__(self, task: Task, member: int, theta: Float[np.ndarray, "C 1+d"], spans: Spans) -> None:
-        self.task, self.theta, self.likelihood = task, theta, task.model.likelihood
+        self.task, self.member, self.theta, self.likelihood = task, member, theta, task.model.likelihood
         self.y, self.weight, l1_weight, l2_weight = (
             pick(lanes, task.lane[[member]])[0]
             for lanes in (task.y, task.weight, task.l1_weight, task.l2_weight)
@@ -106,15 +109,14 @@ class Expansion:
         self.logits = matrix.product(task.X, theta[:, 1:].T).T + theta[:, :1]
         self.logits += 0 if task.offset is None else task.offset
         self.slopes, self.curvatures = per_row(_row_derivatives, self.likelihood, self.logits, self.y)
-        self.inverse, self.log_det = self._inverted(self._hessian())
 
-    def _hessian(self) -> Float[np.ndarray, "C width C width"]:
-        hessian = self.span.gram(np.where(self.weight > 0, self.weight * self.curvatures, 0))
+    def complete(self, hessian: Float[np.ndarray, "C width C width"]) -> None:
+        """Take in the Hessian of the data's loss, which members on one span compute together."""
         np.einsum("kjkj->kj", hessian)[...] += 2 * self.ridge
         if self.task.model.penalty is not None:
             columns = np.append(0, 1 + self.span.columns)
             hessian += np.asarray(_penalty_hessian(self.task.model, self.theta, columns))
-        return hessian
+        self.inverse, self.log_det = self._inverted(np.ascontiguousarray(hessian))
 
     def _inverted(self, hessian: np.ndarray) -> tuple[Float[np.ndarray, "C width C width"], float]:
         C, gauge, active = len(hessian), np.flatnonzero(self.gauge), np.flatnonzero(self.active)
@@ -155,6 +157,20 @@ class Expansion:
         if span.rotation is not None:
             result[span.rotation.columns] = span.rotation.diagonal(square[end:, end:])
         return result
+
+
+def expand(task: Task, members: Iterable[int], theta: np.ndarray, spans: Spans) -> Iterator[list[Expansion]]:
+    """The members' expansions in order, in batches that share a span."""
+    expansions = (Expansion(task, member, theta[member], spans) for member in members)
+    for span, run in itertools.groupby(expansions, lambda expansion: expansion.span):
+        most = max(_ENTRIES // (theta.shape[1] ** 2 * max(span.n, span.width**2)), 1)
+        while batch := list(itertools.islice(run, most)):
+            weights = np.stack(
+                [np.where(each.weight > 0, each.weight * each.curvatures, 0) for each in batch]
+            )
+            for expansion, hessian in zip(batch, span.gram(weights), strict=True):
+                expansion.complete(hessian)
+            yield batch
 
 
 @functools.partial(jax.jit, static_argnums=0)

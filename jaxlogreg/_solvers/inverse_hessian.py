@@ -67,7 +67,8 @@ class InverseHessian:
         # The barrier matches the solver's, so that one working copy of X serves both.
         self.task = task = jax.lax.optimization_barrier(task)
         self.basis = basis_for(task, scaled=True)
-        self.objective = objective_of(task, self.basis, theta.dtype)
+        # Without this one, XLA would make another copy from which to draw samples of rows.
+        self.objective = jax.lax.optimization_barrier(objective_of(task, self.basis, theta.dtype))
         self.theta, self.face = self.basis.from_caller(theta), face
         self.step = jnp.zeros_like(self.theta)
         self.stages = _preconditioners(task)

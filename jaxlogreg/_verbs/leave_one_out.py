@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from jaxlogreg._model.params import Params
 from jaxlogreg._results.fit import Fit
 from jaxlogreg._results.scores import row_scores, score
 from jaxlogreg._solvers.criteria import Evidence, LeaveOneOut
-from jaxlogreg._solvers.expansion import Expansion, Spans
+from jaxlogreg._solvers.expansion import Spans, expand
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._verbs.held_out import HeldOut
 from jaxlogreg._verbs.run import run
@@ -49,15 +50,17 @@ class Criteria:
     def frequency(self, member: int) -> Float[np.ndarray, " n"]:
         return self.frequencies[self.task.lane[member]]
 
-    def _expansion(self, member: int) -> Expansion:
-        return Expansion(self.task, member, self.theta[member], self.spans)
-
-    def loo(self, member: int) -> LeaveOneOut:
+    def loo(self, members: Iterable[int]) -> Iterator[LeaveOneOut]:
         balanced = isinstance(self.problem.class_weight, str)
-        return LeaveOneOut(self._expansion(member), self.frequency(member), balanced)
+        for batch in expand(self.task, members, self.theta, self.spans):
+            variances = batch[0].span.quadratic(np.stack([fit.inverse for fit in batch]))
+            for fit, variance in zip(batch, variances, strict=True):
+                yield LeaveOneOut(fit, variance, self.frequency(fit.member), balanced)
 
-    def evidence(self, member: int) -> Evidence:
-        return Evidence(self._expansion(member), self.objective[member], self.frequency(member).sum())
+    def evidence(self, members: Iterable[int]) -> Iterator[Evidence]:
+        for batch in expand(self.task, members, self.theta, self.spans):
+            for fit in batch:
+                yield Evidence(fit, self.objective[fit.member], self.frequency(fit.member).sum())
 
 
 def validate_rows(problem: Problem, l1: Array, l2: Array, solving: Solving, scoring: Any) -> HeldOut:
@@ -70,16 +73,10 @@ def validate_rows(problem: Problem, l1: Array, l2: Array, solving: Solving, scor
     with numerics(host=True):
         criteria = Criteria(as_host(problem), path, 'folds="loo"')
 
-    def logits(member: int) -> np.ndarray:
-        with numerics(host=True):
-            return likelihood.for_caller(criteria.loo(member).logits)
-
     with Progress(members, solving.progress) as progress:
-        for member in np.flatnonzero(criteria.converged):
-            y = pick(criteria.task.y, criteria.task.lane[[member]])[0]
-            scores[member], mean[member], stderr[member] = scored(
-                logits(member), y, criteria.frequency(member)
-            )
+        for member, logits in _left_out(criteria, np.flatnonzero(criteria.converged)):
+            y, frequency = pick(criteria.task.y, criteria.task.lane[[member]])[0], criteria.frequency(member)
+            scores[member], mean[member], stderr[member] = scored(logits, y, frequency)
             progress.update(1, "leaving out")
     restore = criteria.layout.restore
 
@@ -87,10 +84,19 @@ def validate_rows(problem: Problem, l1: Array, l2: Array, solving: Solving, scor
         member = np.asarray(restore(np.arange(members)))[index]
         if not criteria.converged[member]:
             return np.full((problem.X.shape[0], likelihood.classes), np.nan)
-        return likelihood.proba(logits(member))
+        return likelihood.proba(next(_left_out(criteria, [member]))[1])
 
     status = np.asarray(path.status)[None]
     return HeldOut(path, np.moveaxis(restore(scores), -1, 0), restore(mean), restore(stderr), status, proba)
+
+
+def _left_out(criteria: Criteria, members: Any) -> Iterator[tuple[int, np.ndarray]]:
+    """Each member's logits. A caller's scoring function runs between them, under the caller's JAX settings."""
+    results = criteria.loo(members)
+    for member in members:
+        with numerics(host=True):
+            logits = next(results).logits
+        yield member, criteria.problem.model.likelihood.for_caller(logits)
 
 
 def _mean_score(scoring: str, likelihood: Any, logits: Array, y: Array, frequency: Array) -> tuple:

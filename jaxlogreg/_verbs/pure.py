@@ -18,6 +18,8 @@ from jaxlogreg._model.params import Params
 from jaxlogreg._objective import direct_loss
 from jaxlogreg._task import Task, valid_members
 
+_ENTRIES = 1 << 24
+
 
 def sigmoid(z: Any) -> Array:
     """`1 / (1 + exp(-z))`, accurate at any `z`, as its derivatives are."""
@@ -84,4 +86,8 @@ _gradient = jax.jit(jax.grad(_loss))
 @jax.jit
 def _hessian(params: Params, task: Task) -> Array:
     check_hessian("hessian", params.ravel().size, "For products with it, use jax.jvp of gradient.")
-    return jax.hessian(lambda vector: _loss(params.unravel(vector), task))(params.ravel())
+    vector = params.ravel()
+    product = jax.linearize(jax.grad(lambda vector: _loss(params.unravel(vector), task)), vector)[1]
+    # Each column needs an array as large as the logits, so only some are made at once.
+    batch = max(_ENTRIES // (task.X.shape[0] * task.model.likelihood.outputs), 1)
+    return jax.lax.map(product, jnp.eye(len(vector), dtype=vector.dtype), batch_size=min(batch, len(vector)))

@@ -100,7 +100,7 @@ class _Search:
             if not criteria.converged[0]:
                 return np.inf, np.zeros(self.problem.X.shape[1])
             self.solving = self.solving._replace(start=criteria.theta[0])
-            result, frequency = getattr(criteria, self.criterion)(0), criteria.frequency(0)
+            result, frequency = next(getattr(criteria, self.criterion)([0])), criteria.frequency(0)
             rows = np.maximum(frequency, frequency > 0).sum()
             return rows * result.value, rows * result.gradient()
 
@@ -110,8 +110,8 @@ class _Search:
         scan = np.linspace(*ends, _SCANNED)
         with numerics(host=True):
             criteria = self._criteria(np.exp(scan))
-            measure = getattr(criteria, self.criterion)
-            values = [measure(at).value if ok else np.inf for at, ok in enumerate(criteria.converged)]
+            values, converged = np.full(_SCANNED, np.inf), np.flatnonzero(criteria.converged)
+            values[converged] = [result.value for result in getattr(criteria, self.criterion)(converged)]
         values = np.nan_to_num(np.pad(values, 1, constant_values=np.inf), nan=np.inf, posinf=np.inf)
         valleys = np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:]))
         edges = np.r_[scan[0] + _BEYOND_GRID, scan, scan[-1] - _BEYOND_GRID]

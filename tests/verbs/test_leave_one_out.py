@@ -38,7 +38,7 @@ def test_within_one_percent_on_public_data(name):
         (2, {"l2": 0.01, "fit_intercept": False, "penalty_weight": [0, 1, 2, 3, 4, 5]}),
         (2, {"l1": 0.04}),
         (2, {"l2": 0, "penalty": lambda params: 0.1 * (jnp.diff(params.coef) ** 2).sum()}),
-        (3, {"l2": 0}),
+        (3, {"l2": 0.01, "penalty_weight": [0, 1, 1, 1, 1, 1]}),
         (3, {"l1": 0.04, "l2": 0.01}),
     ],
 )

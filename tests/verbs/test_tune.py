@@ -29,7 +29,7 @@ def log_evidence(fit, X, y):
 def criterion_at(name, X, y, **keywords):
     fit = jl.fit(X, y, l2=0.05, tol=1e-14, **keywords)
     with numerics(host=True):
-        result = getattr(Criteria(read_problem(X, y, keywords), fit, "tune"), name)(0)
+        result = next(getattr(Criteria(read_problem(X, y, keywords), fit, "tune"), name)([0]))
         return result.value, result.gradient()
 
 
