@@ -10,6 +10,7 @@ import scipy.linalg
 import scipy.sparse
 from jaxtyping import Float, Int
 
+from jaxlogreg._arrays import Array
 from jaxlogreg._design import matrix
 from jaxlogreg._design.matrix import Matrix
 
@@ -77,13 +78,14 @@ class Span:
 
     def transpose(self, per_row: Float[np.ndarray, "*batch n"]) -> Float[np.ndarray, "*batch width"]:
         flat = per_row.reshape(-1, self.n)
-        return sum(flat[:, rows] @ block.T for rows, block in self._blocks()).reshape(*per_row.shape[:-1], -1)
+        total: Array = sum(flat[:, rows] @ block.T for rows, block in self._blocks())
+        return total.reshape(*per_row.shape[:-1], -1)
 
     def gram(self, weight: Float[np.ndarray, "*batch C C n"]) -> Float[np.ndarray, "*batch C width C width"]:
         """The sum over rows of `kron(weight, outer(z, z))`, for weights that are symmetric in the classes."""
         upper, place = _triangle(weight.shape[-2])
-        flat = weight[..., *upper, :].reshape(-1, self.n)
-        total = sum(_grams(block, flat[:, rows]) for rows, block in self._blocks())
+        flat = weight[..., upper[0], upper[1], :].reshape(-1, self.n)
+        total: Array = sum(_grams(block, flat[:, rows]) for rows, block in self._blocks())
         return total.reshape(*weight.shape[:-3], -1, self.width, self.width).take(place, -3).swapaxes(-3, -2)
 
     def quadratic(
@@ -91,7 +93,7 @@ class Span:
     ) -> Float[np.ndarray, "*batch C C n"]:
         """Each row's `z' square z` for each pair of classes, for a symmetric `square`."""
         upper, place = _triangle(square.shape[-2])
-        flat = square.swapaxes(-3, -2)[..., *upper, :, :].reshape(-1, self.width, self.width)
+        flat = square.swapaxes(-3, -2)[..., upper[0], upper[1], :, :].reshape(-1, self.width, self.width)
         result = np.hstack([_quadratics(block, flat) for _, block in self._blocks()])
         return result.reshape(*square.shape[:-4], -1, self.n).take(place, -2)
 

@@ -72,7 +72,7 @@ def _task_of(rebuild: Rebuild, inputs: Inputs) -> Task:
     return inputs[0] if rebuild is None else inputs[0].replace(model=rebuild(inputs[1]))
 
 
-def _where(members: Bool[Array, " members"], array: Array, otherwise: float) -> Array:
+def _where(members: Bool[Array, " members"], array: Array, otherwise: Array) -> Array:
     return jnp.where(members.reshape(-1, *[1] * (array.ndim - 1)), array, otherwise)
 
 
@@ -180,6 +180,6 @@ def _partial_jvp(function: Callable, primal: Any, tangent: Any) -> Any:
     moving = {place: leaf for place, leaf in enumerate(tangents) if not isinstance(leaf, SymbolicZero)}
 
     def of_moving(new: dict[int, Array]) -> Any:
-        return function(tree.unflatten([new.get(place, leaf) for place, leaf in enumerate(leaves)]))
+        return function(jax.tree.unflatten(tree, [new.get(place, leaf) for place, leaf in enumerate(leaves)]))
 
     return jax.jvp(of_moving, ({place: leaves[place] for place in moving},), (moving,))[1]

@@ -154,7 +154,7 @@ def _taylor_test(
     )
     size = reference.size
     sizes = (size.loss[0], size.gradient[0] @ abs(direction), size.hessian[0, 0] @ abs(direction))
-    noise = sum(
+    noise: Any = sum(
         taylor.STEPS**power * sizes[power] * max(tolerances.get(f"your {name}", 0), _ROUNDING)
         for power, name in enumerate(Derivatives._fields)
     )

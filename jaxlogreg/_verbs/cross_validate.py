@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -81,7 +82,7 @@ def cross_validate(
         held_out.stderr,
         proba.reshape(best.shape + proba.shape[1:]),
     )
-    scores, mean, stderr, proba = arrays if problem.host else (jnp.asarray(array) for array in arrays)
+    scores, mean, stderr, proba = arrays if problem.host else jax.tree.map(jnp.asarray, arrays)
     path = held_out.path
     best_fit, one_se_fit = (
         path[np.unravel_index(members, path.shape)] if path.shape else path for members in (best, one_se)

@@ -91,7 +91,7 @@ def validate_rows(problem: Problem, l1: Array, l2: Array, solving: Solving, scor
 
 
 def _left_out(criteria: Criteria, members: Any) -> Iterator[tuple[int, np.ndarray]]:
-    """Each member's logits. A caller's scoring function runs between them, under the caller's JAX settings."""
+    """Each member's logits. A caller's scoring function runs between them, under their own JAX settings."""
     results = criteria.loo(members)
     for member in members:
         with numerics(host=True):

@@ -93,10 +93,10 @@ class _Search:
         self.spans = criteria.spans
         return criteria
 
-    def _evaluate(self, l2: float, multiplier: Any = 1.0) -> tuple[float, Float[np.ndarray, " d"]]:
+    def _evaluate(self, l2: np.ndarray, multiplier: Any = 1.0) -> tuple[float, Float[np.ndarray, " d"]]:
         """The criterion, summed over the rows, and its gradient in the logarithm of each strength."""
         with numerics(host=True):
-            criteria = self._criteria(np.array(l2), multiplier)
+            criteria = self._criteria(l2, multiplier)
             if not criteria.converged[0]:
                 return np.inf, np.zeros(self.problem.X.shape[1])
             self.solving = self.solving._replace(start=criteria.theta[0])
@@ -107,7 +107,7 @@ class _Search:
     def common(self) -> np.ndarray:
         """The best single strength. A criterion can have several valleys, so a coarse scan finds them."""
         ends = np.log(read_grid(self.problem, 0, "auto").l2[[0, -1]])
-        scan = np.linspace(*ends, _SCANNED)
+        scan = np.linspace(ends[0], ends[1], _SCANNED)
         with numerics(host=True):
             criteria = self._criteria(np.exp(scan))
             values, converged = np.full(_SCANNED, np.inf), np.flatnonzero(criteria.converged)

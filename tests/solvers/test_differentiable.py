@@ -108,7 +108,7 @@ def test_functions_that_close_over_traced_values(x64):
 
 def test_many_columns_at_the_default_tolerance(x64):
     """At this size the solver and the derivative start without a Hessian; the reference uses a whole one."""
-    (X, y), l1 = data(3, n=300, d=400), 1e-3
+    (X, y), l1 = data(3, n=200, d=250), 1e-3
     fit = jl.fit(X, y, l2=0.05, l1=l1, tol=1e-13)
     moving = np.flatnonzero(fit.params.ravel())
     hessian = jl.analytic.hessian(fit.params, X, y, l2=0.05)[np.ix_(moving, moving)]

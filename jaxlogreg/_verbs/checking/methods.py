@@ -120,7 +120,7 @@ class Reference:
         forward, differences = (
             self._at(method, self.task, self.probes) for method in (_forward, _differences)
         )
-        comparisons = {
+        comparisons: dict[str, tuple] = {
             "gradient, forward mode": (forward[0], slope, slope_size),
             "hessian, forward mode": (forward[1], bend, (abs(directions) * size.hessian).sum(-1)),
             # A difference also carries the rounding of the loss itself.
