@@ -147,7 +147,8 @@ def _preconditioner(
     strengths = jax.tree.map(lambda part: part.astype(theta.dtype), (members.ridge, members.lasso))
 
     def one(curvature: Curvature, theta: Array, strengths: tuple, vector: Array) -> Array:
-        point = Point(theta, jnp.zeros_like(theta), *strengths, None, lambda _, solve, __: solve(vector))
+        ridge, lasso = strengths
+        point = Point(theta, jnp.zeros_like(theta), ridge, lasso, None, lambda _, solve, __: solve(vector))
         return -curvature.propose(point).direction
 
     return lambda vector: face.project(jax.vmap(one)(curvature, theta, strengths, vector))
