@@ -4,6 +4,7 @@ Each contestant runs in a fresh process. A first call includes compilation, and 
 its warm-up. Name workloads on the command line to run only those.
 """
 
+import functools
 import itertools
 import sys
 import time
@@ -85,12 +86,12 @@ def _jaxlogreg_errors(X: np.ndarray, y: np.ndarray) -> Callable[[], np.ndarray]:
     return lambda: jl.infer(X, y).stderr.coef
 
 
-def _statsmodels_errors(X: np.ndarray, y: np.ndarray) -> Callable[[], np.ndarray]:
-    """`Logit` by Newton's method, its fastest way to these digits, without its slow check of the rank."""
+def _statsmodels_errors(X: np.ndarray, y: np.ndarray, tuned: bool = False) -> Callable[[], np.ndarray]:
+    """`Logit` by Newton's method. Tuned, it skips its slow check of the rank and stops sooner."""
     import statsmodels.api as sm
 
     X = sm.add_constant(X)
-    return lambda: sm.Logit(y, X, check_rank=False).fit(disp=0, tol=1e-5).bse[1:]
+    return lambda: sm.Logit(y, X, check_rank=not tuned).fit(disp=0, tol=1e-5 if tuned else 1e-8).bse[1:]
 
 
 def errors(make: Callable, rows: int, columns: int) -> Iterator[dict]:
@@ -120,7 +121,11 @@ def prediction(verb: str, rows: int) -> Iterator[dict]:
 
 def _races() -> dict[str, tuple[Callable, dict[str, tuple]]]:
     def sized(*shape: int) -> dict[str, tuple]:
-        return {"jaxlogreg": (_jaxlogreg_errors, *shape), "statsmodels": (_statsmodels_errors, *shape)}
+        return {
+            "jaxlogreg": (_jaxlogreg_errors, *shape),
+            "statsmodels, defaults": (_statsmodels_errors, *shape),
+            "statsmodels, tuned": (functools.partial(_statsmodels_errors, tuned=True), *shape),
+        }
 
     samplers = {"jaxlogreg": (_jaxlogreg_sampler,), "NumPyro NUTS": (_numpyro_sampler, False)}
     return {

@@ -13,7 +13,8 @@ from jaxlogreg._inference.adjusted import Adjusted
 from jaxlogreg._objective import Members
 
 ROUND = 25
-_ACCEPTANCE = 0.85
+# Higher than is usual: here a leapfrog step costs less than the rest of a transition does.
+_ACCEPTANCE = 0.93
 # In units of the widest standard deviation. A quarter turn of a normal gives an independent draw; varying
 # the length keeps every direction from returning to where it began.
 _DURATIONS = (0.4 * np.pi, 0.8 * np.pi)

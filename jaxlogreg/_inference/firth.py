@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array, numerics
+from jaxlogreg._arrays import Array, namespace, numerics
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._inference.adjusted import CORRECTED, Adjusted, Jeffreys, settle
 from jaxlogreg._inference.study import ROUNDING, Study, class_directions
@@ -23,6 +23,7 @@ def _jeffreys(objective: Adjusted, basis: Basis, size: Array) -> tuple[Jeffreys,
 
     Dependent columns and padding have no information anywhere, so their directions are left out.
     """
+    assert basis.scale is not None
     blocks, likelihood, dtype = objective.blocks, objective.model.likelihood, objective.blocks.dtype
     gram = blocks.sum(lambda rows: rows.X.gram(rows.weight[0])).astype(dtype)
     scale = jnp.sqrt(jnp.where(jnp.diag(gram) > 0, jnp.diag(gram), 1))
@@ -42,7 +43,7 @@ def _jeffreys(objective: Adjusted, basis: Basis, size: Array) -> tuple[Jeffreys,
 
 def _level(jeffreys: Jeffreys, log_det: Array) -> Array:
     """What `jeffreys` leaves out of the penalty, which is that of the summed information."""
-    log = np.log if isinstance(log_det, np.ndarray) else jnp.log
+    log = namespace(log_det).log
     return -(log_det + (1 - jeffreys.unused).sum() * log(jeffreys.size)) / (2 * jeffreys.size)
 
 

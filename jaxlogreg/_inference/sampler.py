@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxlogreg._arrays import Array
+from jaxlogreg._inference.adjusted import Adjusted
 from jaxlogreg._inference.chains import ROUND, Round, Target, Tuning, advance, diagnose, randomness
 from jaxlogreg._inference.study import Quadratic, Study
 from jaxlogreg._solvers.progress import Progress
@@ -22,6 +23,8 @@ _LENGTH = 500
 # The draws in each window of warm-up, and the change of any variance below which no more are needed.
 _WINDOWS, _SETTLED = (400, 400, 800, 1600, 1600), 2
 _THINNINGS = (1, 2, 4, 8)
+# A bound on the error of the log density, far below what any number of draws could detect.
+_INVISIBLE = 2e-3
 
 
 class Draws(NamedTuple):
@@ -44,7 +47,7 @@ class Sampler:
         self.study, self.draws, self.rng, self.progress = study, draws, np.random.default_rng(seed), progress
         self.chains = 16 if draws >= 16 * _LENGTH else 8 if draws >= 8 * _LENGTH else 4
         self.target = Target(
-            jax.device_put(study.objective), study.members(), study.size, mode.theta, mode.root
+            jax.device_put(_narrowed(study, mode)), study.members(), study.size, mode.theta, mode.root
         )
         self.position = np.zeros((self.chains, len(mode.root)))
         self.tuning = Tuning(len(mode.root) ** -0.25, 1.0, 0.0)
@@ -73,15 +76,15 @@ class Sampler:
         return rounds
 
     def _warm_up(self) -> None:
-        self._rounds(1, 1.0, "warm-up")
+        self._rounds(1, 1.5, "warm-up")
         for window in _WINDOWS:
-            rounds = self._rounds(window // (ROUND * self.chains), 0.3, "warm-up")
+            rounds = self._rounds(window // (ROUND * self.chains), 0.6, "warm-up")
             if (
                 self._whiten(*(np.concatenate(parts) for parts in list(zip(*rounds, strict=True))[:2]))
                 < _SETTLED
             ):
                 break
-            self._rounds(1, 1.0, "warm-up")
+            self._rounds(1, 1.5, "warm-up")
 
     def _whiten(self, positions: Array, gradients: Array) -> float:
         """Change to the coordinates in which positions and gradients vary alike, and return the largest
@@ -116,6 +119,17 @@ class Sampler:
         theta = basis.to_caller(self.target.origin) + shift.swapaxes(0, 1).reshape(-1, *shift.shape[2:])
         divergences = sum(int(part.divergences.sum()) for part in rounds)
         return Draws(theta[: self.draws], rhat.max(0), ess[0], np.nanmin(ess), divergences)
+
+
+def _narrowed(study: Study, mode: Quadratic) -> Adjusted:
+    """The objective with float32 products, if their rounding cannot show in the log density."""
+    stack = study.objective.blocks.stack
+    # No entry of X passes 1, so this bounds the terms of a logit. The rows' errors are independent.
+    logit = 1 + (abs(mode.theta) + 4 * np.linalg.norm(mode.root, axis=0)).sum(1).max()
+    if np.finfo(np.float32).eps * logit * study.size * np.linalg.norm(stack.weight.ravel()) > _INVISIBLE:
+        return study.objective
+    X = jax.tree.map(lambda leaf: leaf.astype(np.float32) if leaf.dtype.kind == "f" else leaf, stack.X)
+    return study.objective.replace(blocks=study.objective.blocks._replace(stack=stack._replace(X=X)))
 
 
 def _covariance(draws: Float[Array, "length chains m"]) -> Float[Array, "m m"]:
