@@ -1,7 +1,7 @@
 """A 10-strength sweep over a float32 file of 60 columns: mapped, in pieces, and loaded into memory.
 
 Each row of the table comes from a fresh process, on whatever device JAX finds. The file is written to a
-temporary folder and deleted afterwards. It stays in the page cache, so the disk's speed is not measured.
+temporary folder and deleted afterwards. Where it fits the page cache, the disk's speed is not measured.
 """
 
 import argparse
@@ -96,7 +96,7 @@ def table(folder: Path, sizes: list[int]) -> Iterator[dict[str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", type=int, default=[1_000_000, 3_000_000, 10_000_000])
+    parser.add_argument("rows", nargs="*", type=int, default=[1_000_000, 10_000_000])
     sizes = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as folder:
         write(Path(folder), max(sizes))

@@ -84,7 +84,7 @@ def _require_rows(rows: int, expected: int) -> None:
 class _Reader:
     def __init__(self, chunks: Chunks) -> None:
         self.chunks = chunks
-        self.settings = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
+        self.settings = jax.enable_x64.value, jax.default_matmul_precision.value
         self.columns: Columns | None = None
         self.categories: list = []
         # The first piece, with no rows: the others must be like it.

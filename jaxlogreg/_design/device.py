@@ -22,5 +22,5 @@ ACCELERATOR = Device(1 << 25, 1 << 17, 1 << 25, 5e12)
 
 
 def current() -> Device:
-    chosen = jax.config.jax_default_device or jax.default_backend()
+    chosen = jax.default_device.value or jax.default_backend()
     return CPU if getattr(chosen, "platform", chosen) == "cpu" else ACCELERATOR

@@ -153,7 +153,7 @@ def _typical_of_stream(X: Stream, weight: Array) -> Array:
         # The pass ends at the first rows that have weight.
         part, weight = next((part, weight[rows]) for rows, part in row_parts(X) if weight[rows].any())
     else:
-        part, weight = X.kept.X, weight[X.kept.index] * X.kept.multiplier
+        part, weight = X.kept.X, weight[X.kept.rows] * X.kept.multiplier
     return typical_row(part, weight) * (1 if X.sparsity is None else X.sparsity.full)
 
 
@@ -242,6 +242,10 @@ def suits_float32(X: Matrix) -> bool:
     if is_sparse(X):
         return bool(sizes.max(initial=0) < 1e9 and sizes.min(initial=1, where=sizes > 0) > 1e-9)
     largest = sizes.max(0)
+    # A rare column that these rows missed could underflow unnoticed.
+    if len(unseen := np.flatnonzero(largest == 0)):
+        parts = (abs(part[:, unseen]).max(0) for _, part in row_parts(X))
+        largest[unseen] = functools.reduce(np.maximum, parts)
     return bool(((largest < 1e9) & ((largest > 1e-6) | (largest == 0))).all())
 
 

@@ -32,7 +32,7 @@ class Relay:
 
     def run(self, compute: Callable[[], T]) -> T:
         """Call `compute` in a second thread, and do in this one whatever it submits."""
-        with self.scope, ThreadPoolExecutor(1, "jaxlogreg") as pool:
+        with self.scope, ThreadPoolExecutor(1, "jaxlogreg-stream") as pool:
             try:
                 outcome = pool.submit(contextvars.copy_context().run, compute)
                 outcome.add_done_callback(lambda _: self._jobs.put(None))

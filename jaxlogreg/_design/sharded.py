@@ -59,7 +59,8 @@ class Sharded(NamedTuple):
     def sampled(self, draw: Callable[[Blocks, Array, int], Blocks], score: Array, size: int) -> "Sharded":
         """Each device draws its share from its own rows."""
         devices = len(self.stack.y)
-        each = jax.vmap(lambda *own: draw(*own, -(-size // devices)), (_DEVICE_AXIS, 0), _DEVICE_AXIS)
+        share = -(-size // devices)
+        each = jax.vmap(lambda blocks, score: draw(blocks, score, share), (_DEVICE_AXIS, 0), _DEVICE_AXIS)
         return self._replace(parts=each(self.parts, score.reshape(devices, -1)))
 
 

@@ -21,7 +21,7 @@ class Kept(NamedTuple):
     """A sample of rows, in memory. Multiplying their weights makes their sums estimate those of all rows."""
 
     X: Any
-    index: Int[np.ndarray, " m"]
+    rows: Int[np.ndarray, " m"]
     multiplier: Float[np.ndarray, " m"]
 
 

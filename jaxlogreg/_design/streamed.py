@@ -106,7 +106,8 @@ class Streamed:
         @jax.jit
         def of_block(slab: tuple[Array, ...], index: Array) -> T:
             pairs = zip(slab, leaves, strict=True)
-            rows = structure.unflatten(jax.lax.bitcast_convert_type(a[index], b.dtype) for a, b in pairs)
+            arrays = [jax.lax.bitcast_convert_type(sent[index], like.dtype) for sent, like in pairs]
+            rows = jax.tree.unflatten(structure, arrays)
             return function(rows._replace(X=self.slabs.block(rows.X, self.basis, self.dtype)))
 
         def of_slab(carry: tuple[Array, Array, T]) -> tuple[Array, Array, T]:

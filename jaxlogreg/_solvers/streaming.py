@@ -62,7 +62,7 @@ def solve_streamed(
             "np.array(X) does for a memmap."
         )
     X, relay, likelihood = as_stream(task.X), Relay(), task.model.likelihood
-    passes, default_device = _Passes(X, progress, relay), jax.config.jax_default_device
+    passes, default_device = _Passes(X, progress, relay), jax.default_device.value
     X = dataclasses.replace(X, pieces=lambda: relay.iterate(passes.pieces()), relay=relay)
 
     def compute() -> Solution:

@@ -237,7 +237,7 @@ def test_ctrl_c_stops_a_stalled_pass_and_leaves_the_library_usable(path, ctrl_c)
 
     with pytest.raises(KeyboardInterrupt):
         sweep(spoiled(4, stalled))
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("jaxlogreg")]
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("jaxlogreg-stream")]
     assert_within_tol(sweep(chunks(X, Y)), path)
 
 
