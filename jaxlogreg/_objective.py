@@ -51,14 +51,27 @@ def _weighted_sum(likelihood: Likelihood, logits: Array, y: Array, weight: Array
     return (weight * losses).sum()
 
 
-def row_slopes(task: Task, lane: Array, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:
-    """What X's transpose turns into the gradient of the mean loss, at points where the intercept is
-    optimal."""
+def _logits(task: Task, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:
     xp, (n, d) = namespace(task.weight, theta), task.X.shape
     logits = theta[..., :1] + xp.zeros(n, theta.dtype) + (0 if task.offset is None else task.offset)
     if xp is not np or theta[..., 1:].any():
         coef = theta[..., 1:].reshape(len(theta) * theta.shape[1], d)
         logits += matrix.product(task.X, coef.T).T.reshape(logits.shape)
+    return logits
+
+
+def host_values(task: Task, index: Array, theta: Float[Array, "members C 1+d"]) -> Float[Array, " members"]:
+    """The objective of some members of a host task with no functions of the caller's, in NumPy."""
+    likelihood, lane, coef = task.model.likelihood, task.lane[index], theta[..., 1:]
+    losses = likelihood.log_losses(likelihood.for_caller(_logits(task, theta)), pick(task.y, lane))
+    penalties = (task.ridge(index)[:, None] * coef + task.lasso(index)[:, None] * np.sign(coef)) * coef
+    return (losses * pick(task.weight, lane)).sum(1) + penalties.sum((1, 2))
+
+
+def row_slopes(task: Task, lane: Array, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:
+    """What X's transpose turns into the gradient of the mean loss, at points where the intercept is
+    optimal."""
+    xp, n, logits = namespace(task.weight, theta), task.X.shape[0], _logits(task, theta)
     y, weight = xp.broadcast_to(pick(task.y, lane), (len(theta), n)), pick(task.weight, lane)[:, None]
     padded = (pad_to(pad_to(part, bucket(n)), bucket(len(part), 1, 4), 0) for part in (logits, y))
     slopes = xp.asarray(_slopes(task.model.likelihood, *padded))[: len(theta), :, :n] * weight

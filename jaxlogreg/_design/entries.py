@@ -9,7 +9,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 from jaxtyping import Int
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, numerics
 
 
 def order_by(key: Int[Array, " entries"], limit: int) -> Int[jax.Array, " entries"]:
@@ -34,6 +34,7 @@ def _counting_sort(limit: int, key: Array) -> np.ndarray:
 
 
 @jax.jit
+@numerics(host=False)
 def without_duplicates(X: BCOO) -> BCOO:
     """The same matrix with repeated entries added up. The places that they free point outside it."""
     inside = (X.indices < np.array(X.shape)).all(1, keepdims=True)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogreg._arrays import Array, in_threads, numerics, quick_jit
 from jaxlogreg._design import matrix, sample
 from jaxlogreg._design.basis import Basis
-from jaxlogreg._objective import Members, Objective, basis_for, members_of, objective_of
+from jaxlogreg._objective import Members, Objective, basis_for, host_values, members_of, objective_of
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.state import RUNNING, Limits, Method, Packed, initial_state, pack
@@ -19,6 +19,7 @@ from jaxlogreg._task import Settings, Solution, Status, Task, empty_solution
 
 # Float32 products resolve gaps down to about this.
 _NARROW_TOL = 1e-9
+_FEW_ROWS, _LITTLE_WORK = 1 << 16, 2e8
 _CONVERGED, _MAX_STEPS, _STALLED, _SEPARATED, _INVALID = map(int, Status)
 
 
@@ -56,9 +57,22 @@ class Driver:
         """Take members through the float32 stages, or the only stage, from starts in the caller's
         coordinates."""
         self.solution.theta[index] = theta
-        index = self._through([stage for stage in self.stages if stage.narrow] or self.stages, index)
-        if len(index) and self.stages[0].narrow:
-            self._waiting.append(index)
+        if not self.stages[0].narrow:
+            self._through(self.stages, index)
+            return
+        unsettled = self._through([stage for stage in self.stages if stage.narrow], index)
+        if len(unsettled):
+            self._waiting.append(unsettled)
+        self._measure_again(index[self.solution.status[index] == _CONVERGED])
+
+    def _measure_again(self, index: Array) -> None:
+        """Float32 rounding averages out of an objective over many rows. Over few, float64 costs little."""
+        task, (n, d) = self.task, self.task.X.shape
+        if n > _FEW_ROWS or task.model.is_custom or not matrix.is_in_memory(task.X):
+            return
+        work = len(task.lane) * task.model.likelihood.outputs * (matrix.entry_count(task.X) + 100 * (n + d))
+        if len(index) and work < _LITTLE_WORK:
+            self.solution.objective[index] = host_values(task, index, self.solution.theta[index])
 
     def complete(self) -> Solution:
         """Settle the members that float32 could not. They wait until now, as only one copy of X is kept."""

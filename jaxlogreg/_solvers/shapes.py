@@ -1,11 +1,14 @@
 """Choosing, by the shape of a host task, the space in which to solve it."""
 
+import numpy as np
+
 from jaxlogreg._design import matrix
 from jaxlogreg._solvers import row_space, schedule, working_sets
 from jaxlogreg._solvers.host import Driver
 from jaxlogreg._solvers.occupied import without_empty_columns
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
+from jaxlogreg._solvers.start import starting_points
 from jaxlogreg._task import Settings, Solution, Task
 
 
@@ -18,6 +21,10 @@ def solve_by_shape(
         return Driver(task, tol, settings, progress, detect, together)
 
     def solve_whole(task: Task) -> Solution:
+        if len(task.lane) == 1:
+            driver, only = driver_for(task, 1), np.zeros(1, int)
+            driver.begin(only, starting_points(task, only, task.null_start()[0]))
+            return driver.complete()
         waves = schedule.Waves(task, stages_for(task, settings)[0].most_members)
         driver = driver_for(task, waves.together)
         for index, start in waves.with_starts(driver.solution.theta):

@@ -10,7 +10,7 @@ from jaxlogreg._arrays import Array, widest_float
 from jaxlogreg._design import sample
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._objective import Members, Objective, basis_for, members_of, objective_of
-from jaxlogreg._solvers import schedule
+from jaxlogreg._solvers import fixed_set, schedule
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.start import finish, starting_points
 from jaxlogreg._solvers.state import RUNNING, Limits, State, initial_state
@@ -53,6 +53,8 @@ class _Driver:
         """Take some members through the stages. `theta`, here and in the result, is in the solvers'
         coordinates."""
         members, trail = members_of(self.task, self.basis, index), None
+        if fixed_set.suits(self.objective) and self.settings == Settings():
+            theta = fixed_set.improve_starts(self.objective, members, theta, self.tol)
         state = initial_state(theta, jnp.zeros_like(index), jnp.ones(len(index), bool), widest_float())
         if self.settings.history:
             state, trail = self.recorded(members, state)

@@ -1,5 +1,6 @@
 """An L1 penalty on many columns: solve on the few that can matter, then check all the others."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -14,7 +15,6 @@ from jaxlogreg._solvers.host import Driver
 from jaxlogreg._solvers.start import starting_points
 from jaxlogreg._task import Solution, Status, Task, empty_solution
 
-_FEWEST_COLUMNS = 128
 # Each size of set is another program to compile, so there are few.
 _SMALL_SETS = (63, 255)
 _SMALL_BLOCK = 1 << 18
@@ -26,7 +26,16 @@ _CHECKED_ENTRIES = 1 << 22
 
 
 def suits(task: Task) -> bool:
-    return task.model.has_lasso and task.X.shape[1] >= _FEWEST_COLUMNS
+    return task.model.has_lasso and task.X.shape[1] >= 2 * _set_size(_first_size(task))
+
+
+def _first_size(task: Task) -> int:
+    """With few rows a lasso has few nonzeros. With many, small sets would only add rounds."""
+    return min(max(task.X.shape[0] // 40, _SMALL_SETS[0]), 511 if matrix.is_sparse(task.X) else 255)
+
+
+def _set_size(wanted: int) -> int:
+    return next((size for size in _SMALL_SETS if wanted <= size), bucket(wanted + 1, 1) - 1)
 
 
 def solve(task: Task, driver_for: Callable[[Task, int], Driver]) -> Solution:
@@ -52,50 +61,60 @@ class _Sets:
 
     def settle(self, index: Array, sources: Array | None, weights: Array | None) -> None:
         """Solve some members, starting from `weights` times the solutions of `sources`, or else afresh."""
-        task, solution = self.task, self.solution
-        l1 = task.l1[index, None]
-        if sources is None:
-            solution.theta[index] = starting_points(task, index, task.null_start()[0])
-            support = self.is_free | solution.theta[index][..., 1:].any((0, 1))
-            self._check(index, np.flatnonzero(support))
-            pressure = (self.pull[index] / np.maximum(l1, 1e-300)).max(0)
-        else:
-            used = np.unique(sources[weights != 0])
-            support = self.is_free | solution.theta[used][..., 1:].any((0, 1))
-            kept = np.append(0, 1 + np.flatnonzero(support))
-            known = np.nan_to_num(solution.theta[:, :, kept])[sources]
-            solution.theta[np.ix_(index, range(known.shape[2]), kept)] = np.einsum(
-                "ms,mscp->mcp", weights, known
-            )
-            # Between solved members the pull keeps its ratio to the strength; beyond them it falls more
-            # slowly.
-            strengths = task.l1[used] * np.sqrt(min(l1.min() / max(task.l1[used].min(), 1e-300), 1))
-            pressure = (self.pull[used] / np.maximum(strengths, 1e-300)[:, None]).max(0)
-        while len(index):
-            self._choose(support | (l1.min() == 0), pressure)
-            index, support, pressure = self._solve_and_check(index)
+        support, pressure = self._fresh(index) if sources is None else self._follow(index, sources, weights)
+        support |= self.task.l1[index].min() == 0
+        if not self._covers(support, pressure):
+            self._choose(support, pressure)
+        for retry in itertools.count():
+            if not len(index := self._solve_and_check(index)):
+                return
+            support = self._support(index)
+            # A set that keeps swapping columns, as among copies of one, must grow instead.
+            support[self.columns] |= retry >= 2
+            self._choose(support, self._pressure(index, self.task.l1[index]))
+
+    def _support(self, members: Array) -> Bool[Array, " d"]:
+        return self.is_free | self.solution.theta[members][..., 1:].any((0, 1))
+
+    def _pressure(self, members: Array, strengths: Array) -> Float[Array, " d"]:
+        """Above 1 for a column that would leave zero at these strengths."""
+        return (self.pull[members] / np.maximum(strengths, 1e-200)[:, None]).max(0)
+
+    def _fresh(self, index: Array) -> tuple[Array, Array]:
+        self.solution.theta[index] = starting_points(self.task, index, self.task.null_start()[0])
+        support = self._support(index)
+        self._check(index, np.flatnonzero(support))
+        return support, self._pressure(index, self.task.l1[index])
+
+    def _follow(self, index: Array, sources: Array, weights: Array) -> tuple[Array, Array]:
+        theta, l1, used = self.solution.theta, self.task.l1, np.unique(sources[weights != 0])
+        support = self._support(used)
+        kept = np.append(0, 1 + np.flatnonzero(support))
+        starts = np.einsum("ms,mscp->mcp", weights, theta[:, :, kept][sources])
+        theta[np.ix_(index, range(theta.shape[1]), kept)] = starts
+        # Between solved members the pull keeps its ratio to the strength. Beyond them it falls more slowly.
+        fall = min(l1[index].min() / max(l1[used].min(), 1e-200), 1)
+        return support, self._pressure(used, l1[used] * np.sqrt(fall))
+
+    def _wanted(self, support: Array, pressure: Array) -> int:
+        pressing = int((support | (pressure > _NEARLY)).sum())
+        return min(pressing, max(2 * int(support.sum()), _first_size(self.task)))
+
+    def _covers(self, support: Array, pressure: Array) -> bool:
+        """Whether the set holds every column that a new one would want, and is not far too large."""
+        wanted, ranks = self._wanted(support, pressure), np.where(support, np.inf, pressure)
+        if self.driver is None or 4 * _set_size(wanted) < len(self.columns):
+            return False
+        outside = np.delete(ranks, self.columns).max(initial=0)
+        return bool(outside <= _NEARLY or (ranks > outside).sum() >= max(wanted, 1))
 
     def _choose(self, support: Bool[Array, " d"], pressure: Float[Array, " d"]) -> None:
-        """Make the set hold the support and the columns that press hardest to enter."""
-        d, held = len(support), int(support.sum())
-        pressure = np.where(support, np.inf, pressure)
-        wanted = min(int((pressure > _NEARLY).sum()), max(2 * held, self._first_size()))
-        size = next((size for size in _SMALL_SETS if wanted <= size), bucket(wanted + 1, 1) - 1)
-        if self.driver is not None and size >= len(self.columns) / 4 and self._covers(pressure, wanted):
-            return
-        self.columns = np.arange(d) if 2 * size > d else np.sort(np.argpartition(-pressure, size)[:size])
+        """Make a set of the support and the columns that press hardest to enter."""
+        d, size = len(support), _set_size(self._wanted(support, pressure))
+        ranks = np.where(support, np.inf, np.nan_to_num(pressure))
+        self.columns = np.arange(d) if 2 * size > d else np.sort(np.argpartition(-ranks, size)[:size])
         self.driver = None  # never two copies at once
         self.driver = self.driver_for(self._restricted(self.columns))
-
-    def _first_size(self) -> int:
-        return int(np.clip(self.task.X.shape[0] // 40, _SMALL_SETS[0], 511))
-
-    def _covers(self, pressure: Array, wanted: int) -> bool:
-        outside = np.delete(pressure, self.columns).max(initial=0)
-        return (
-            bool(outside < np.inf and (pressure[self.columns] > outside).sum() >= wanted)
-            or outside <= _NEARLY
-        )
 
     def _restricted(self, columns: Array) -> Task:
         task = self.task
@@ -107,8 +126,8 @@ class _Sets:
             return task.replace(X=task.X.toarray())
         return task
 
-    def _solve_and_check(self, index: Array) -> tuple[Array, Array, Array]:
-        """The members that some column outside the set would improve, and what their next set needs."""
+    def _solve_and_check(self, index: Array) -> Array:
+        """Solve on the set, and return the members that some column outside it would improve."""
         driver, solution, columns = self.driver, self.solution, self.columns
         assert driver is not None
         place = np.ix_(index, range(solution.theta.shape[1]), np.append(0, 1 + columns))
@@ -119,15 +138,9 @@ class _Sets:
         for field, values in zip(solution[1:], found[1:], strict=True):
             if field is not None:
                 field[index] = values[index]
-        if len(columns) == self.task.X.shape[1]:
-            self.pull[index] = np.inf
-            return index[:0], columns, columns
         outside = self._check(index, columns, driver.task)
-        unfinished = np.isin(solution.status[index], [Status.CONVERGED, Status.STALLED])
-        index = index[unfinished & (outside > self.task.l1[index])]
-        support = self.is_free.copy()
-        support[columns] |= found.theta[index][..., 1:].any((0, 1))
-        return index, support, (self.pull[index] / self.task.l1[index, None]).max(0, initial=0)
+        has_ended = np.isin(solution.status[index], [Status.CONVERGED, Status.STALLED])
+        return index[has_ended & (outside > self.task.l1[index])]
 
     def _check(
         self, index: Array, columns: Array, restricted: Task | None = None
