@@ -46,6 +46,10 @@ class _Review:
     def stages(self) -> list:
         return stages_for(self.task, self.settings)
 
+    @property
+    def singular(self) -> Flags:
+        return self.solution.singular
+
     def solve_unless_separated(self) -> Flags:
         """Solve, and return the members that a missing class or one column is enough to separate."""
         task, count = self.task, len(self.task.lane)
@@ -83,11 +87,15 @@ class _Review:
     def untangle_columns(self) -> None:
         """Solve again, on orthogonal columns, where nearly collinear ones may have hidden a lower point."""
         task, solution = self.task, self.solution
+        blurred = self._is_blurred(solution.theta)
+        if not (solution.status | self.singular | blurred).any():
+            return
         ended = (solution.status <= Status.STALLED) & (solution.status != Status.MAX_STEPS)
         ended &= ~pick(self.lacks_class, task.lane)
-        blurred = self._is_blurred(solution.theta)
         stalled = solution.status == Status.STALLED
-        for index in np.flatnonzero(ended & (stalled | blurred | self._clear_repeats(ended & ~stalled))):
+        for index in np.flatnonzero(
+            ended & (stalled | blurred | self._clear_repeats(ended & ~stalled))
+        ).tolist():
             self._whiten_from(index, solution.theta[index], self._solve)
             # Rows that an early step threw far out have no curvature to lead back. Start again, gently.
             if solution.status[index] == Status.STALLED and self.tol >= FINEST_TOL:
@@ -111,7 +119,7 @@ class _Review:
                 solution.status[index] = Status.STALLED
                 return
             self._write([index], new)
-            if not (gains and (new.status[0] == Status.STALLED or solution.singular[index])):
+            if not (gains and (new.status[0] == Status.STALLED or self.singular[index])):
                 return
             theta, solve = new.theta[0], self._solve
 
@@ -126,8 +134,8 @@ class _Review:
 
     def _clear_repeats(self, chosen: Flags) -> Flags:
         """Unmark the chosen members that are singular only as columns repeat, and return the others."""
-        singular: Array = self.solution.singular
-        for index in np.flatnonzero(chosen & singular):
+        singular = self.singular
+        for index in np.flatnonzero(chosen & singular).tolist():
             singular[index] = not Member(self.task, index, self.solution.theta[index]).only_repeats()
         return chosen & singular
 

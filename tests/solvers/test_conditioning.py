@@ -71,7 +71,7 @@ def test_an_offset_that_saturates_the_start():
     assert jl.fit(X, y, offset=np.full(60, 10.0), init=start).intercept == pytest.approx(-10)
 
 
-@pytest.mark.parametrize("size", [1e25, 1e60])
+@pytest.mark.parametrize("size", [1e-60, 1e-25, 1e25, 1e60])
 def test_a_rare_column_beyond_float32(size):
     """Large enough to start in float32, with a column that a glance at some rows takes for zero."""
     rng = np.random.default_rng(1)
