@@ -1,7 +1,7 @@
 """Logistic regression as pure, JIT-compiled JAX functions."""
 
 import importlib
-from types import ModuleType
+from typing import Any
 
 from jaxlogreg import analytic
 from jaxlogreg._boundary.errors import ConvergenceWarning, SeparationError
@@ -50,8 +50,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """The modules behind extras, imported on first use."""
+def __getattr__(name: str) -> Any:
+    """What would slow the import down: the version, and the modules behind extras."""
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
     if name in ("plot", "sklearn"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

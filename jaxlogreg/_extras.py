@@ -8,6 +8,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        package = {"sklearn": "scikit-learn"}.get(module, module).partition(".")[0]
+        commands = f'pip install {package} (or, in a clone of jaxlogreg, pip install ".[{extra}]")'
         raise ModuleNotFoundError(
-            f'This needs {module}. In a clone of jaxlogreg, run: pip install ".[{extra}]"', name=error.name
+            f"This needs the {extra} extra. Run: {commands}", name=error.name
         ) from error

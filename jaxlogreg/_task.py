@@ -129,6 +129,13 @@ class Solution(NamedTuple):
     # From the host driver: whether the last Hessian was singular, even in float64.
     singular: Bool[Array, " members"] | None = None
 
+    def write(self, members: Array, found: "Solution") -> None:
+        """Fill in some members of a host solution, with the fields that `found` has."""
+        pairs: Any = zip(self, found, strict=True)
+        for field, values in pairs:
+            if values is not None:
+                field[members] = values
+
 
 def empty_solution(task: Task) -> Solution:
     """NumPy arrays for a host solver to fill in."""

@@ -174,7 +174,7 @@ class Softmax(Likelihood):
     def class_totals(self, y: Array, weight: Array) -> Array:
         if namespace(y, weight) is np:
             lanes = zip(*np.broadcast_arrays(y.astype(int), weight), strict=True)
-            return np.stack([np.bincount(*lane, self.classes) for lane in lanes])
+            return np.stack([np.bincount(y, weight, self.classes) for y, weight in lanes])
         # Unlike a scatter or a gather, a masked sum works on rows that are sharded.
         return jnp.where(y[..., None] == np.arange(self.classes), weight[..., None], 0).sum(-2)
 

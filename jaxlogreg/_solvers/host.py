@@ -145,7 +145,7 @@ class Driver:
             )
         solve = functools.partial(minimize_packed, stage.method, objective, (leverage, scores))
         tol = max(self.tol, _NARROW_TOL) if stage.narrow else self.tol
-        device = jax.config.jax_default_device
+        device = jax.default_device.value
 
         def step(chunk: Array) -> tuple[Packed, Array]:
             padded = chunk[np.minimum(np.arange(width), len(chunk) - 1)]

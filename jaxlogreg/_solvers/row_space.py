@@ -38,11 +38,7 @@ def solve(task: Task, solve_whole: Callable[[Task], Solution]) -> Solution:
     solution = empty_solution(task)
     for lane in range(len(task.l2_weight)):
         if len(members := np.flatnonzero(task.lane == lane)):
-            for field, values in zip(
-                solution, _solve_rotated(task.lane_alone(members), solve_whole), strict=True
-            ):
-                if field is not None:
-                    field[members] = values
+            solution.write(members, _solve_rotated(task.lane_alone(members), solve_whole))
     return solution
 
 

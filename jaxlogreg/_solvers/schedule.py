@@ -123,4 +123,8 @@ class Waves:
                 np.arange(self.others.shape[1]), -(-self.others.shape[1] // _OTHERS_TOGETHER)
             ):
                 index = self.others[:, part].ravel()
-                yield index, *(array[:, part].reshape(len(index), -1) for array in (sources, weights))
+                yield (
+                    index,
+                    sources[:, part].reshape(len(index), -1),
+                    weights[:, part].reshape(len(index), -1),
+                )

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -91,7 +92,7 @@ class _Sets:
         support = self._support(used)
         kept = np.append(0, 1 + np.flatnonzero(support))
         starts = np.einsum("ms,mscp->mcp", weights, theta[:, :, kept][sources])
-        theta[np.ix_(index, range(theta.shape[1]), kept)] = starts
+        theta[np.ix_(index, np.arange(theta.shape[1]), kept)] = starts
         # Between solved members the pull keeps its ratio to the strength. Beyond them it falls more slowly.
         fall = min(l1[index].min() / max(l1[used].min(), 1e-200), 1)
         return support, self._pressure(used, l1[used] * np.sqrt(fall))
@@ -130,14 +131,12 @@ class _Sets:
         """Solve on the set, and return the members that some column outside it would improve."""
         driver, solution, columns = self.driver, self.solution, self.columns
         assert driver is not None
-        place = np.ix_(index, range(solution.theta.shape[1]), np.append(0, 1 + columns))
+        place = np.ix_(index, np.arange(solution.theta.shape[1]), np.append(0, 1 + columns))
         driver.solution.steps[index] = solution.steps[index]
         driver.begin(index, solution.theta[place])
         found = driver.complete()
         solution.theta[place] = found.theta[index]
-        for field, values in zip(solution[1:], found[1:], strict=True):
-            if field is not None:
-                field[index] = values[index]
+        solution.write(index, jax.tree.map(lambda field: field[index], found._replace(theta=None)))
         outside = self._check(index, columns, driver.task)
         has_ended = np.isin(solution.status[index], [Status.CONVERGED, Status.STALLED])
         return index[has_ended & (outside > self.task.l1[index])]
@@ -152,7 +151,7 @@ class _Sets:
         for part in np.array_split(
             index, min(-(-len(index) * outputs * max(n, d) // _CHECKED_ENTRIES), len(index))
         ):
-            theta = self.solution.theta[np.ix_(part, range(outputs), np.append(0, 1 + columns))]
+            theta = self.solution.theta[np.ix_(part, np.arange(outputs), np.append(0, 1 + columns))]
             slopes = row_slopes(restricted, task.lane[part], theta)
             pull = matrix.transposed_product(task.X, slopes.reshape(-1, n))
             np.abs(pull, out=pull)

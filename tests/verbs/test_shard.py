@@ -77,7 +77,7 @@ def test_four_devices_give_the_fit_in_memory_and_exchange_only_parameters(tmp_pa
 
 
 def test_the_example_gives_each_process_the_fit_of_all_rows(coordinator):
-    ends = run_together(*(["examples/several_machines.py", coordinator, 2, index] for index in range(2)))
+    ends = run_together(*(["docs/several_machines.py", coordinator, 2, index] for index in range(2)))
     X, y = (np.concatenate(parts) for parts in zip(*map(several_machines.own_rows, range(2)), strict=True))
     for code, output, errors in ends:
         assert code == 0, errors

@@ -1,6 +1,6 @@
 """One fit over rows that several processes hold between them. Start it once on each machine:
 
-    python examples/several_machines.py HOST:PORT PROCESSES INDEX
+    python docs/several_machines.py HOST:PORT PROCESSES INDEX
 
 HOST is the machine whose INDEX is 0. To try it on one machine, use 127.0.0.1 in two terminals.
 """
