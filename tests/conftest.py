@@ -17,6 +17,12 @@ def pytest_configure(config):
     jax.config.update("jax_numpy_dtype_promotion", "strict")
     jax.config.update("jax_numpy_rank_promotion", "raise")
 
+    # Nearly all of the suite's time is compilation, and its dearest passes gain small inputs nothing.
+    flags = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
+    if jax.__version_info__ < (0, 11):
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+
     # Workers and subprocesses inherit the folder, so a program that one of them compiled serves all.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="jaxlogreg-tests-")

@@ -133,7 +133,7 @@ class Member:
         """The map from new coordinates to the centred ones and its inverse, both with the intercept first,
         and the new coordinates' L2 strengths. `root` is the square root of each row's weight."""
         ridge = self.ridge[self.columns]
-        triangle = np.diag(np.sqrt(np.append(0 if self.task.model.fit_intercept else 1, ridge)))
+        triangle: Array = np.diag(np.sqrt(np.append(0 if self.task.model.fit_intercept else 1, ridge)))
         for rows, part in self._parts():
             part = (part.toarray() if matrix.is_sparse(part) else part) * root[rows]
             triangle = np.linalg.qr(np.concatenate([triangle, part]), "r")

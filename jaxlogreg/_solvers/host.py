@@ -123,7 +123,7 @@ class Driver:
         while len(active := np.flatnonzero((packed.status == RUNNING) & (packed.passes < stage.budget))):
             chunks = [active[first : first + width] for first in range(0, len(active), width)]
             # Stragglers of several chunks are put together.
-            few = width // 4 if len(chunks) > 2 and stage.method.curvature == "full" else 0
+            few = width // 4 if len(chunks) > 4 and stage.method.curvature == "full" else 0
             step = self._stepper(stage, members, packed, few)
             parts = in_threads(step, chunks) if matrix.is_in_memory(self.task.X) else map(step, chunks)
             for chunk, (part, scores) in zip(chunks, parts, strict=True):

@@ -20,6 +20,8 @@ _MOST_AUTOMATIC_PARAMETERS = 4096
 _CHEAP = 2.5e7
 # The members that share a pass on a CPU, and the most that may each go alone instead.
 _WIDTH, _FEW = 10, 40
+# The few widths of cheap steps, each with the most members that it serves.
+_CHEAP_WIDTHS = ((1, 1), (10, 20), (20, 192))
 _AFFORDABLE = 2e12
 # The largest number of entries in any one array that a chunk of members needs.
 _ENTRIES = 1 << 24
@@ -41,9 +43,8 @@ class Stage(NamedTuple):
         """How many members run together."""
         if self.cost <= _CHEAP:
             # Compiling another width would take longer than all the steps.
-            return min(
-                self.most_members, 1 if members == 1 else 8 if members <= 8 else 20 if members <= 192 else 128
-            )
+            width = next((width for width, most in _CHEAP_WIDTHS if members <= most), 128)
+            return min(self.most_members, width)
         return min(self.most_members, bucket(members, 2))
 
     def passes_in_two_seconds(self, width: int) -> float:

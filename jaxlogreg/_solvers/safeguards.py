@@ -151,6 +151,4 @@ class _Review:
         return solution._replace(steps=spent + solution.steps)
 
     def _write(self, members: Array, new: Solution) -> None:
-        for field, values in zip(self.solution, new, strict=True):
-            if isinstance(field, np.ndarray):
-                field[members] = values
+        self.solution.write(members, new)

@@ -14,7 +14,7 @@ from jaxlogreg._solvers.start import starting_points
 from jaxlogreg._task import Task
 
 _SHORTEST = 12
-_OTHERS_TOGETHER = 32
+_OTHERS_TOGETHER = 40
 
 
 def by_strength(task: Task) -> Int[Array, "paths length"]:

@@ -39,6 +39,8 @@ class Limits(NamedTuple):
     trust: float
     # Whether signs of separation end a member.
     detect: float
+    # Whether a verdict on a singular Hessian is the last word, with no second look at X to follow.
+    final: float = False
 
 
 class State(NamedTuple):

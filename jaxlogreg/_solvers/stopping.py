@@ -83,7 +83,11 @@ def verdict(
     settled = proposal.complete & ((motion.move < _SMALL_MOVE) | (decrement <= 1e-8 * allowed))
     if method.curvature == "full":
         margin = 2 if method.exact else 8 * jnp.exp(motion.drift)
-        proven = guessed = settled & (margin * decrement <= allowed)
+        # Damping hides the gap along nearly collinear columns. Exact repeats leave only rounding in the
+        # slope.
+        rounding = jnp.finfo(proposal.direction.dtype).eps * abs(objective) / 64
+        is_hidden = proposal.singular & (limits.final > 0) & (decrement > rounding)
+        proven = guessed = settled & (margin * decrement <= allowed) & ~is_hidden
     else:
         # A bound far below the estimate has underflowed.
         proven = jnp.maximum(2 * proposal.bound, decrement / 100) <= allowed

@@ -20,7 +20,7 @@ from jaxlogreg._task import Solution, Status, Task, empty_solution
 _SMALL_SETS = (63, 255)
 _SMALL_BLOCK = 1 << 18
 # The members that are solved between two choices of a set.
-_TOGETHER = 8
+_TOGETHER = 10
 # A column is worth including if a neighbouring member left it this close to entering.
 _NEARLY = 0.97
 _CHECKED_ENTRIES = 1 << 22

@@ -92,3 +92,19 @@ def test_a_host_call_inside_someones_jit_is_still_a_host_call(history):
 def test_verbs_that_need_concrete_values_say_so(verb):
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(lambda X: verb(X, Y))(X)
+
+
+def test_float32_does_not_claim_what_rounding_hides():
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(300, 7))
+    y = 1.0 * (rng.random(300) < 1 / (1 + np.exp(Z[:, 1] - Z[:, 0])))
+
+    def status(column, values):
+        X = Z.copy()
+        X[:, column] = values
+        return jl.fit(jnp.asarray(X, jnp.float32), y).status
+
+    assert status(6, 3 * Z[:, 0] + Z[:, 1]) == jl.Status.CONVERGED.value
+    assert status(1, Z[:, 0] + 1e-2 * Z[:, 1]) == jl.Status.CONVERGED.value
+    assert status(1, Z[:, 0] + 1e-5 * Z[:, 1]) == jl.Status.STALLED.value
+    assert status(1, 1e6 + Z[:, 1]) == jl.Status.STALLED.value

@@ -15,7 +15,7 @@ import pytest
 from scipy import sparse
 
 import jaxlogreg as jl
-from examples import several_machines
+from docs import several_machines
 from tests import oracle
 from tests.verbs import sharded_runs
 
