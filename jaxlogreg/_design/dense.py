@@ -57,7 +57,8 @@ def block_shape(n: int, p: int) -> tuple[int, int]:
     """The number of blocks and the rows in each, both from a short list of sizes."""
     limits = device.current()
     most = min(max(limits.block_entries // p, 512), limits.block_rows)
-    blocks = math.ceil(n / most)
+    # A lone block needs no loop and no copy, which is worth some overflow of the cache.
+    blocks = 1 if n <= 2 * most else math.ceil(n / most)
     return bucket(blocks, 2), bucket(math.ceil(n / blocks), 4 if blocks == 1 else 2, 64)
 
 

@@ -140,9 +140,12 @@ def _typical_of_rows(X: Matrix, weight: Array) -> Array:
         if xp is not np:
             full = jnp.zeros(d, int).at[columns].add(1, mode="drop") == n
             return jnp.where(full, jnp.zeros(d, X.dtype).at[columns].max(X.data, mode="drop"), 0)
-        first = X[[int(weight.argmax())]].toarray()[0]
-        candidates = np.diff(X.indptr).min() > 0
-        return np.where(np.bincount(columns, minlength=d) == n, first, 0.0) if candidates else np.zeros(d)
+        # A few rows usually show that no column is full.
+        for rows in (min(n, 256), n):
+            full = np.bincount(columns[: X.indptr[rows]], minlength=d) == rows
+            if not full.any():
+                return np.zeros(d)
+        return np.where(full, X[[int(weight.argmax())]].toarray()[0], 0.0)
     total = xp.cumsum(weight)
     rows = xp.searchsorted(total, total[-1] * (np.arange(_TYPICAL_ROWS) + 0.5) / _TYPICAL_ROWS)
     return xp.sort(X[rows], axis=0)[_TYPICAL_ROWS // 2].astype(weight.dtype)

@@ -8,6 +8,7 @@ from jaxlogreg._design import matrix
 from jaxlogreg._task import Solution, Task
 
 _FEWEST_COLUMNS = 1024
+_OCCUPIED = 0.7
 
 
 def without_empty_columns(task: Task, solve: Callable[[Task], Solution]) -> Solution:
@@ -15,9 +16,13 @@ def without_empty_columns(task: Task, solve: Callable[[Task], Solution]) -> Solu
     if not matrix.is_sparse(task.X) or d < _FEWEST_COLUMNS:
         return solve(task)
     is_occupied = np.zeros(d, bool)
-    is_occupied[task.X.indices] = True
+    # A few rows' entries often show that enough columns are occupied.
+    for entries in np.split(task.X.indices, [8 * d]):
+        is_occupied[entries] = True
+        if is_occupied.mean() >= _OCCUPIED:
+            return solve(task)
     columns = np.flatnonzero(is_occupied)
-    if not 0 < len(columns) < 0.7 * d:
+    if not len(columns):
         return solve(task)
     solution = solve(task.on_columns(columns))
     theta = np.zeros((*solution.theta.shape[:2], 1 + d))

@@ -70,6 +70,10 @@ class _Costs:
     def sample(self, rows: float) -> int:
         return 0 if self.n < 2.5 * rows else bucket(int(rows), 8)
 
+    def spare_rows(self) -> float:
+        """A sample whose Hessian costs a fifth of a pass, and so repays itself in fewer passes."""
+        return min(0.2 * self.one_pass / (self.size * (self.size + self.p) + 4000), self.n / 12)
+
     def refresh(self, method: Method) -> float:
         if method.curvature == "diagonal":
             return self.one_pass
@@ -94,6 +98,8 @@ class _Costs:
             most = 128 if self.refresh(method) <= _CHEAP else 1
         else:
             most = max((8 if self.sparse else _WIDTH) // self.C, 1)
+            # A call costs about a millisecond, whatever it brings.
+            most = _WIDTH if self.one_pass * _WIDTH < 2 * _CHEAP else most
             # Company saves reading X, but members wait for each other, and their vectors leave the cache.
             alone, together = self._product(1) + 3000 * self.size, self._product(most) + 9000 * self.size
             most = 1 if self.size > 8192 and self.members <= _FEW and alone < 1.8 * together else most
@@ -123,7 +129,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
 
     full = Method(
         "full",
-        costs.sample(max(32 * costs.p, 1024) * min(costs.C, 4) ** 0.5),
+        costs.sample(max(max(32 * costs.p, 1024) * min(costs.C, 4) ** 0.5, costs.spare_rows())),
         0 if costs.lasso else pairs,
         shares=True,
     )

@@ -30,8 +30,12 @@ def finish(task: Task, solution: Solution, lacks_class: Array) -> Solution:
         pick(lacks_class, task.lane) & (solution.status != Status.INVALID), Status.SEPARATED, solution.status
     )
     if model.likelihood.outputs > 1:
-        shift = theta[..., :1].mean(1, keepdims=True) * (np.arange(theta.shape[-1]) == 0)
-        theta = theta - (shift * xp.asarray(ignores_shift(task)) if model.is_custom else shift)
+        shift = theta[..., 0].mean(1, keepdims=True)
+        shift = shift * xp.asarray(ignores_shift(task)) if model.is_custom else shift
+        if xp is np:
+            theta[..., 0] -= shift
+        else:
+            theta = theta.at[..., 0].subtract(shift)
     return solution._replace(theta=theta, status=status.astype("int32"))
 
 

@@ -23,7 +23,8 @@ class _Driver:
         self.task, self.tol, self.settings, self.basis = task, tol, settings, basis
         stages = stages_for(task, settings)
         # There is one precision here, so a method's float32 stage is the same as its last.
-        self.stages = list({stage.method: stage for stage in stages}.values())
+        self.stages = [stage for stage in stages[:-1] if stage.narrow and stage.method != stages[-1].method]
+        self.stages.append(stages[-1])
         self.objective: Objective = objective_of(task, basis, task.weight.dtype)
         sampled = any(stage.method.sample for stage in stages)
         self.leverage = sample.leverage(self.objective.blocks) if sampled else None
@@ -70,13 +71,22 @@ class _Driver:
             state.theta, total_value(state, members).astype(theta.dtype), status, state.steps, trail
         )
 
-    def wave(self, index: Array, theta: Array) -> Solution:
-        count = len(index)
+    def wave(self, index: Array, theta: Array, chained: bool = False) -> Solution:
+        """If `chained`, a member starts where the last chunk left its path."""
+        count, index = len(index), jnp.asarray(index)
         chunks = -(-count // min(stage.most_members for stage in self.stages))
         if chunks == 1:
             return self.chunk(index, theta)
         padded = np.minimum(np.arange(chunks * -(-count // chunks)), count - 1).reshape(chunks, -1)
-        parts = jax.lax.map(lambda part: self.chunk(index[part], theta[part]), padded)
+        path = index // self.task.path_length
+
+        def next_chunk(last: tuple[Array, Array], part: Array) -> tuple[tuple[Array, Array], Solution]:
+            follows = chained & (path[part] == last[0])
+            solution = self.chunk(index[part], jnp.where(follows[:, None, None], last[1], theta[part]))
+            has_ended_well = solution.status[-1] == Status.CONVERGED
+            return (jnp.where(has_ended_well, path[part[-1]], -1), solution.theta[-1]), solution
+
+        parts = jax.lax.scan(next_chunk, (0 * path[0] - 1, theta[0]), padded)[1]
         return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], parts)
 
 
@@ -88,7 +98,8 @@ def solve_traced(task: Task, tol: Array, settings: Settings) -> Solution:
     driver, (null_intercept, lacks_class) = _Driver(task, tol, settings, basis), task.null_start()
     anchors, others = schedule.waves(task)
     order = anchors.ravel()
-    solution = driver.wave(order, basis.from_caller(starting_points(task, order, null_intercept)))
+    starts = basis.from_caller(starting_points(task, order, null_intercept))
+    solution = driver.wave(order, starts, chained=task.start is None and not settings.history)
     if others.size:
         known = solution.theta.reshape(*anchors.shape, *solution.theta.shape[1:])
         starts = schedule.interpolated(task, anchors, others, known)

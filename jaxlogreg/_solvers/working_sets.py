@@ -58,12 +58,14 @@ class _Sets:
         # For each solved member, the L1 strength below which each column would leave zero.
         self.pull = np.zeros((len(task.lane), task.X.shape[1]), np.float32)
         self.columns: Array = np.arange(0)
+        self.unsolved = len(task.lane)
         self.driver: Driver | None = None
 
     def settle(self, index: Array, sources: Array | None, weights: Array | None) -> None:
         """Solve some members, starting from `weights` times the solutions of `sources`, or else afresh."""
         support, pressure = self._fresh(index) if sources is None else self._follow(index, sources, weights)
         support |= self.task.l1[index].min() == 0
+        self.unsolved -= len(index)
         if not self._covers(support, pressure):
             self._choose(support, pressure)
         for retry in itertools.count():
@@ -72,7 +74,7 @@ class _Sets:
             support = self._support(index)
             # A set that keeps swapping columns, as among copies of one, must grow instead.
             support[self.columns] |= retry >= 2
-            self._choose(support, self._pressure(index, self.task.l1[index]))
+            self._choose(support, self._pressure(index, self.task.l1[index]), growth=4)
 
     def _support(self, members: Array) -> Bool[Array, " d"]:
         return self.is_free | self.solution.theta[members][..., 1:].any((0, 1))
@@ -97,9 +99,9 @@ class _Sets:
         fall = min(l1[index].min() / max(l1[used].min(), 1e-200), 1)
         return support, self._pressure(used, l1[used] * np.sqrt(fall))
 
-    def _wanted(self, support: Array, pressure: Array) -> int:
+    def _wanted(self, support: Array, pressure: Array, growth: int = 2) -> int:
         pressing = int((support | (pressure > _NEARLY)).sum())
-        return min(pressing, max(2 * int(support.sum()), _first_size(self.task)))
+        return min(pressing, max(growth * int(support.sum()), _first_size(self.task)))
 
     def _covers(self, support: Array, pressure: Array) -> bool:
         """Whether the set holds every column that a new one would want, and is not far too large."""
@@ -109,9 +111,9 @@ class _Sets:
         outside = np.delete(ranks, self.columns).max(initial=0)
         return bool(outside <= _NEARLY or (ranks > outside).sum() >= max(wanted, 1))
 
-    def _choose(self, support: Bool[Array, " d"], pressure: Float[Array, " d"]) -> None:
+    def _choose(self, support: Bool[Array, " d"], pressure: Float[Array, " d"], growth: int = 2) -> None:
         """Make a set of the support and the columns that press hardest to enter."""
-        d, size = len(support), _set_size(self._wanted(support, pressure))
+        d, size = len(support), _set_size(self._wanted(support, pressure, growth))
         ranks = np.where(support, np.inf, np.nan_to_num(pressure))
         self.columns = np.arange(d) if 2 * size > d else np.sort(np.argpartition(-ranks, size)[:size])
         self.driver = None  # never two copies at once
@@ -137,6 +139,8 @@ class _Sets:
         found = driver.complete()
         solution.theta[place] = found.theta[index]
         solution.write(index, jax.tree.map(lambda field: field[index], found._replace(theta=None)))
+        if len(columns) == self.task.X.shape[1] and not self.unsolved:
+            return index[:0]
         outside = self._check(index, columns, driver.task)
         has_ended = np.isin(solution.status[index], [Status.CONVERGED, Status.STALLED])
         return index[has_ended & (outside > self.task.l1[index])]
