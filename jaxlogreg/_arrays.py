@@ -18,7 +18,6 @@ Array: TypeAlias = Any
 T = TypeVar("T")
 
 THREADS = min(os.cpu_count() or 1, 4)
-_POOL = ThreadPoolExecutor(THREADS, "jaxlogreg")
 _ALIGNMENT = 64
 
 
@@ -68,7 +67,13 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """`function` of each item, on a few threads. NumPy, SciPy and XLA all release the interpreter's lock."""
-    return map(function, items) if len(items) == 1 else _POOL.map(function, items)
+    return map(function, items) if len(items) == 1 else _pool(os.getpid()).map(function, items)
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(THREADS, "jaxlogreg")
 
 
 def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
