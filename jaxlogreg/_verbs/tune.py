@@ -12,6 +12,7 @@ from jaxlogreg._boundary.checks import as_flag, refuse_traced
 from jaxlogreg._boundary.problem import Problem, read_problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
 from jaxlogreg._boundary.settings import Keywords, Solving, read_solving, refuse_unknown
+from jaxlogreg._design.matrix import column_moments
 from jaxlogreg._results.fit import Fit
 from jaxlogreg._solvers.expansion import Spans
 from jaxlogreg._solvers.progress import Progress
@@ -26,6 +27,8 @@ _BEYOND_GRID, _BEYOND_COMMON = np.log(1e6), np.log(1e6)
 # Left free, a strength for every column overfits the criterion. Their logarithms get a prior this wide.
 _PRIOR_SCALE = 3.0
 _MOST_ITERATIONS = 200
+# Columns whose spreads are this close, in the logarithm, are on one scale.
+_ALIKE = np.log(4)
 
 
 def tune(
@@ -49,11 +52,18 @@ def tune(
     _check(problem, criterion, keywords)
     host = as_host(problem)
     solving = read_solving(host, keywords)
-    with Progress(_SCANNED + _MOST_ITERATIONS * (1 + per_feature), solving.progress) as progress:
-        search = _Search(host, solving, criterion, progress)
-        l2, multiplier = search.common(), np.ones(problem.X.shape[1])
+    starts = _starting_multipliers(host, per_feature)
+    fits = (_SCANNED + _MOST_ITERATIONS) * len(starts) + _MOST_ITERATIONS * per_feature
+    with Progress(fits, solving.progress) as progress:
+        found = []
+        for multiplier in starts:
+            scaled = host.replace(penalty_weight=host.penalty_weight * multiplier)
+            search = _Search(scaled, solving, criterion, progress)
+            found.append((*search.common(), multiplier, dataclasses.replace(search, spans=None)))
+        _, l2, multiplier, search = min(found, key=lambda each: each[0])
         if per_feature:
-            l2, multiplier = search.separate(l2)
+            l2, apart = search.separate(l2)
+            multiplier = multiplier * apart
     problem = problem.replace(penalty_weight=problem.penalty_weight * multiplier)
     result = run(problem, _NO_L1, l2, read_solving(problem, keywords)._replace(start=search.solving.start))
     if problem.host:
@@ -74,6 +84,22 @@ def _check(problem: Problem, criterion: Any, keywords: Keywords) -> None:
         raise ValueError(f"y and sample_weight make a batch of shape {shape}; call tune once for each.")
     if not problem.penalty_weight.any():
         raise ValueError("No column has a positive penalty_weight, so there is no strength to tune.")
+
+
+def _starting_multipliers(problem: Problem, per_feature: bool) -> list[np.ndarray]:
+    """On raw scales, one strength leaves most columns free or crushed, where the criterion has no slope to
+    follow. So strengths in proportion to the columns' variances are tried too."""
+    ones, penalized = np.ones(problem.X.shape[1]), problem.penalty_weight > 0
+    if not per_feature or problem.standardize:
+        return [ones]
+    spread = column_moments(problem.X, problem.weight.reshape(1, -1))[1][0]
+    varies = penalized & (spread > 0)
+    logs = np.log(spread[varies])
+    if not len(logs) or np.ptp(logs) < _ALIKE:
+        return [ones]
+    variances = ones.copy()
+    variances[varies] = np.exp(2 * (logs - logs.mean()))
+    return [ones, variances]
 
 
 @dataclasses.dataclass
@@ -104,8 +130,8 @@ class _Search:
             rows = np.maximum(frequency, frequency > 0).sum()
             return rows * result.value, rows * result.gradient()
 
-    def common(self) -> np.ndarray:
-        """The best single strength. A criterion can have several valleys, so a coarse scan finds them."""
+    def common(self) -> tuple[float, np.ndarray]:
+        """The least criterion of a single strength, and that strength. A coarse scan finds the valleys."""
         ends = np.log(read_grid(self.problem, 0, "auto").l2[[0, -1]])
         scan = np.linspace(ends[0], ends[1], _SCANNED)
         with numerics(host=True):
@@ -125,8 +151,8 @@ class _Search:
         for at in valleys[np.argsort(values[1 + valleys])][:_MOST_VALLEYS]:
             self.solving = self.solving._replace(start=criteria.theta[at])
             found.append((*_minimize(along, scan[[at]], edges[at + 2], edges[at]), self.solving))
-        _, position, self.solving = min(found, key=lambda each: each[0])
-        return np.exp(position).reshape(())
+        value, position, self.solving = min(found, key=lambda each: each[0])
+        return value, np.exp(position).reshape(())
 
     def separate(self, l2: np.ndarray) -> tuple[np.ndarray, Float[np.ndarray, " d"]]:
         """A common strength, and multipliers of it whose geometric mean is 1."""

@@ -108,3 +108,10 @@ def test_labels_that_are_noise_get_no_coefficients():
 def test_refusals(keywords, error, message):
     with pytest.raises(error, match=message):
         jl.tune(*data(), **keywords)
+
+
+@pytest.mark.parametrize("criterion", ["loo", "evidence"])
+def test_strengths_by_column_do_not_depend_on_the_units(criterion):
+    (X, y), units = data(), np.array([1e-4, 1e-2, 1, 1e2, 1e4, 1e6])
+    plain, raw = (jl.tune(X, y, criterion=criterion, per_feature=True) for X in (X / X.std(0), X * units))
+    np.testing.assert_allclose(raw.coef * units * X.std(0), plain.coef, atol=5e-3)
