@@ -51,9 +51,12 @@ def refuse_chunks(user: str, X: Any) -> None:
         )
 
 
+def parameter_count(problem: Problem) -> int:
+    return problem.model.likelihood.outputs * (1 + problem.X.shape[1])
+
+
 def check_width(user: str, problem: Problem) -> None:
-    parameters = problem.model.likelihood.outputs * (1 + problem.X.shape[1])
-    check_hessian(user, parameters, "Use fewer columns, or bootstrap a fit with l2.")
+    check_hessian(user, parameter_count(problem), "Use fewer columns, or bootstrap a fit with l2.")
 
 
 def read_prior(problem: Problem, prior_scale: Any) -> Prior:

@@ -13,14 +13,14 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
 
-from jaxlogreg._arrays import Array, namespace
+from jaxlogreg._arrays import Array, in_threads, namespace
 from jaxlogreg._design.mesh import by_device, row_axes, with_automatic_axes
 from jaxlogreg._design.stream import Stream
 
 Matrix: TypeAlias = Any
 
 _CACHED_ENTRIES = 1 << 17
-_TYPICAL_ROWS = 9
+_TYPICAL_ROWS, _JOINED_ROWS = 9, 32
 # A mapped file this small takes less memory than the buffers that would stream it.
 _SMALL_FILE_BYTES = 1 << 22
 
@@ -190,9 +190,21 @@ def column_reach(X: Matrix, centre: Array) -> Array:
     elif is_sparse(X):
         reach = np.zeros_like(centre)
         np.maximum.at(reach, X.indices, abs(shifted(X, centre).data))
+    elif xp is np:
+        low, high = zip(*in_threads(_extremes, [part for _, part in row_parts(X, 1 << 20)]), strict=True)
+        reach = np.maximum(np.max(high, 0) - centre, centre - np.min(low, 0))
     else:
         reach = xp.maximum(X.max(0) - centre, centre - X.min(0))
     return xp.where(reach > 0, reach, 1)
+
+
+def _extremes(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least and greatest value. NumPy pays for every row, so short rows are joined first."""
+    (n, d), whole = X.shape, len(X) - len(X) % _JOINED_ROWS
+    if X.flags.c_contiguous and d and n > 8 * _JOINED_ROWS:
+        joined = X[:whole].reshape(-1, _JOINED_ROWS * d)
+        X = np.vstack([joined.min(0).reshape(-1, d), joined.max(0).reshape(-1, d), X[whole:]])
+    return X.min(0), X.max(0)
 
 
 def column_moments(X: Matrix, weight: Array) -> tuple[Array, Array]:

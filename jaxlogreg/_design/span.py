@@ -132,10 +132,11 @@ def _grams(block: Matrix, weights: Float[np.ndarray, "m rows"]) -> Float[np.ndar
             [weights[:, rows] @ pairs.T for rows, pairs in _pair_products(block)]
         )
         return total[:, _triangle(len(block))[1]]
-    return np.stack([_gram(block, weight) for weight in weights])
+    return np.stack([weighted_gram(block, weight) for weight in weights])
 
 
-def _gram(block: Matrix, weight: np.ndarray) -> np.ndarray:
+def weighted_gram(block: Matrix, weight: np.ndarray) -> np.ndarray:
+    """Of a block whose rows lie along its last axis."""
     if weight.min() < 0 < weight.max():
         return _dense((block * weight) @ block.T)
     # NumPy does half the work for a matrix times its own transpose.

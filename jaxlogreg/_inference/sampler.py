@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, in_threads, numerics
 from jaxlogreg._inference.adjusted import Adjusted
 from jaxlogreg._inference.chains import ROUND, Round, Target, Tuning, advance, diagnose, randomness
 from jaxlogreg._inference.study import Quadratic, Study
@@ -49,6 +49,8 @@ class Sampler:
         self.target = Target(
             jax.device_put(_narrowed(study, mode)), study.members(), study.size, mode.theta, mode.root
         )
+        # One block is too small for XLA to share among cores. Their number must not change the draws.
+        self.teams = 2 if study.objective.blocks.used is None and jax.default_backend() == "cpu" else 1
         self.position = np.zeros((self.chains, len(mode.root)))
         self.tuning = Tuning(len(mode.root) ** -0.25, 1.0, 0.0)
 
@@ -67,13 +69,24 @@ class Sampler:
     def _rounds(self, count: int, gain: float, note: str, kept: int = 0) -> list[Round]:
         rounds = []
         for _ in range(count):
-            tuning, seed = self.tuning._replace(gain=gain), randomness(self.rng, self.chains)
-            rounds.append(last := jax.tree.map(np.asarray, advance(self.target, self.position, tuning, seed)))
+            rounds.append(last := self._round(tuning := self.tuning._replace(gain=gain)))
             self.position = last.positions[-1]
             if gain:
                 self.tuning = tuning._replace(step=float(np.exp(np.log(last.steps[ROUND // 2 :]).mean())))
             self.progress.update(kept, note)
         return rounds
+
+    def _round(self, tuning: Tuning) -> Round:
+        starts, device = np.split(self.position, self.teams), jax.config.jax_default_device
+
+        def run(team: tuple[Array, tuple]) -> Round:
+            # JAX's settings belong to a thread.
+            with numerics(host=True), jax.default_device(device):
+                return jax.tree.map(np.asarray, advance(self.target, team[0], tuning, team[1]))
+
+        teams = in_threads(run, [(start, randomness(self.rng, len(start))) for start in starts])
+        positions, gradients, steps, divergences = zip(*teams, strict=True)
+        return Round(np.hstack(positions), np.hstack(gradients), np.mean(steps, 0), np.sum(divergences, 0))
 
     def _warm_up(self) -> None:
         self._rounds(1, 1.5, "warm-up")

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-import scipy.linalg
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array, quick_jit
+from jaxlogreg._arrays import Array
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._inference.adjusted import Adjusted
+from jaxlogreg._inference.derivatives import derivatives
 from jaxlogreg._model.likelihood import Likelihood
 from jaxlogreg._objective import Members, basis_for, members_of, objective_of
 from jaxlogreg._task import Task
@@ -71,9 +71,7 @@ class Study(NamedTuple):
 
     def quadratic(self, theta: Float[Array, "C p"]) -> tuple[Quadratic, Float[Array, " m"]]:
         """The quadratic at `theta`, and the summed objective's gradient along its `root`."""
-        value, gradient, hessian = (
-            np.asarray(part)[0] for part in _expansion(self.objective, self.members(), theta[None])
-        )
+        value, gradient, hessian = derivatives(self.objective, self.members(), theta)
         root, log_det = self._root(hessian)
         slopes = self.size * np.tensordot(root, gradient, 2)
         return Quadratic(theta, float(value), hessian, root, log_det), slopes
@@ -96,7 +94,8 @@ class Study(NamedTuple):
         )
         scale = np.sqrt(np.diag(free))
         scale = np.where(scale > 0, scale, 1)
-        values, vectors = scipy.linalg.eigh(free / scale / scale[:, None], driver="evd")
+        # SciPy has a BLAS of its own, whose idle threads would spin against NumPy's.
+        values, vectors = np.linalg.eigh(free / scale / scale[:, None])
         null = values <= ROUNDING * np.finfo(float).eps * values[-1]
         if null.any():
             involved = np.where(abs(vectors[:, null]) > 1e-5, vectors[:, null], 0) / scale[:, None]
@@ -114,8 +113,3 @@ class Study(NamedTuple):
         noise = 1e-6 * (abs(theta).sum(1) + abs(moves[:, 1:] * self.basis.centre).sum(1))
         moves[:, 0] *= abs(moves[:, 0]) > noise
         return np.flatnonzero(moves.any(0))
-
-
-@quick_jit()
-def _expansion(objective: Adjusted, members: Members, theta: Array) -> tuple[Array, Array, Array]:
-    return *objective.value_and_gradient(members, theta), objective.data_hessian(members.lane, theta)

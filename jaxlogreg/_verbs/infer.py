@@ -15,7 +15,8 @@ from jaxlogreg._boundary.labels import read_groups
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
 from jaxlogreg._boundary.settings import read_solving
-from jaxlogreg._boundary.study import StudyKeywords, naming_dependence, read_study
+from jaxlogreg._boundary.study import StudyKeywords, naming_dependence, parameter_count, read_study
+from jaxlogreg._inference.blas import quiet_blas
 from jaxlogreg._inference.profile import Profile
 from jaxlogreg._inference.sandwich import robust_root
 from jaxlogreg._inference.study import Quadratic, Study
@@ -68,7 +69,7 @@ def infer(
     problem = read_study("infer", X, y, keywords, groups)
     if groups is not None:
         groups, cov = _read_clusters(groups, problem), "clustered"
-    with numerics(host=True):
+    with numerics(host=True), quiet_blas(parameter_count(problem)):
         task, _ = task_for(problem, NO_PENALTY, NO_PENALTY)
         with naming_dependence(problem, _DEPENDENT):
             fit, study, minimum = (_firth if as_flag("firth", firth) else _maximum_likelihood)(problem, task)

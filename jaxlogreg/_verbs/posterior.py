@@ -14,9 +14,16 @@ from jaxlogreg._boundary.limits import check_size
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
 from jaxlogreg._boundary.settings import read_solving
-from jaxlogreg._boundary.study import StudyKeywords, naming_dependence, read_prior, read_study
+from jaxlogreg._boundary.study import (
+    StudyKeywords,
+    naming_dependence,
+    parameter_count,
+    read_prior,
+    read_study,
+)
 from jaxlogreg._extras import import_extra
 from jaxlogreg._inference.adjusted import NEWTON, settle
+from jaxlogreg._inference.blas import quiet_blas
 from jaxlogreg._inference.prior import Prior
 from jaxlogreg._inference.sampler import HIGHEST_RHAT, LEAST_ESS, Draws, Sampler
 from jaxlogreg._inference.study import Quadratic, Study
@@ -65,7 +72,7 @@ def laplace(
     """
     problem = read_study("laplace", X, y, keywords, prior_scale)
     prior, draws, seed = read_prior(problem, prior_scale), _read_draws(problem, draws, 1), _read_seed(seed)
-    with numerics(host=True):
+    with numerics(host=True), quiet_blas(parameter_count(problem)):
         study, mode, status = _mode(problem, prior)
     warn_of_failures(status)
     mean, root = study.basis.to_caller(mode.theta), study.basis.to_caller(mode.root)
@@ -117,7 +124,7 @@ def sample(
     prior, draws = read_prior(problem, prior_scale), _read_draws(problem, draws, _FEWEST_DRAWS)
     seed, progress = _read_seed(seed), None if progress is None else as_flag("progress", progress)
     import_extra("blackjax", "bayes")
-    with numerics(host=True), Progress(draws, progress, "draw") as bar:
+    with numerics(host=True), quiet_blas(parameter_count(problem)), Progress(draws, progress, "draw") as bar:
         sampler = Sampler(*_mode(problem, prior)[:2], draws, seed, bar)
         found = sampler.sample()
     if doubts := _doubts(found):
@@ -140,11 +147,8 @@ def _read_seed(seed: Any) -> int:
 
 
 def _read_draws(problem: Problem, draws: Any, least: int) -> int:
-    draws, parameters = (
-        as_count("draws", draws, least),
-        problem.model.likelihood.outputs * (1 + problem.X.shape[1]),
-    )
-    check_size("The draws", (draws, parameters), "Ask for fewer draws.")
+    draws = as_count("draws", draws, least)
+    check_size("The draws", (draws, parameter_count(problem)), "Ask for fewer draws.")
     return draws
 
 

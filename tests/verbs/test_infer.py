@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import statsmodels.api as sm
+import threadpoolctl
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -245,3 +246,26 @@ def test_bad_requests_are_refused():
         jl.infer(X, y).interval(method="exact")
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(lambda X: jl.infer(X, y))(X)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_many_blocks_of_rows_equal_their_frequencies(classes):
+    (X, y), rng = data(classes), np.random.default_rng(3)
+    rows = rng.integers(0, N, 150_001)
+    offset = rng.standard_normal((N, classes) if classes > 2 else N)
+    many = jl.infer(X[rows], y[rows], offset=offset[rows])
+    few = jl.infer(X, y, offset=offset, sample_weight=np.bincount(rows))
+    assert many._profile.study.objective.blocks.used > 1
+    assert_allclose(many.params.ravel(), few.params.ravel(), rtol=1e-8)
+    assert_allclose(many.cov, few.cov, rtol=1e-8)
+    assert_allclose(many.deviance, few.deviance, rtol=1e-11)
+
+
+def test_blas_gets_its_threads_back_even_after_an_error():
+    X, y = data()
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threadpoolctl.threadpool_info()
+        jl.infer(X, y)
+        with pytest.raises(jl.SeparationError):
+            jl.infer(X, X[:, 0] > 0)
+        assert all(pool in threadpoolctl.threadpool_info() for pool in before)
