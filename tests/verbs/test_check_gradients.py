@@ -234,3 +234,18 @@ def test_the_report_prints():
         name: name != "your gradient" for name in report.errors
     }
     assert report.error == report.errors["your gradient"]
+
+
+@pytest.mark.parametrize(("shift", "dtype"), [(1.7e9, np.float64), (2e4, np.float32)])
+def test_no_false_alarm_at_a_fit_whose_intercept_cancels_a_column(shift, dtype):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((120, 3))
+    y = (X[:, 1] + rng.logistic(size=120) > 0).astype(dtype)
+    X = (X + np.array([0, shift, 0])).astype(dtype)
+    design, fit = np.c_[X, np.ones(120, dtype)], jl.fit(X, y)
+
+    def gradient(vector):
+        return design.T @ (jl.sigmoid(design @ vector.astype(dtype)).astype(dtype) - y) / 120
+
+    assert jl.check_gradients(X, y, fit, gradient=gradient).ok
+    assert "flipped sign" in jl.check_gradients(X, y, fit, gradient=lambda v: -gradient(v)).diagnosis

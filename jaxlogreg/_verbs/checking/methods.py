@@ -18,6 +18,7 @@ from jaxlogreg._verbs.checking.probes import Probes
 
 # Near the cube root of float64's precision, where a central difference is at its best.
 _STEP = 2.0**-17
+_HARMLESS_TERMS = 100
 
 
 class Derivatives(NamedTuple):
@@ -93,7 +94,10 @@ class Reference:
         self.found = loss, gradient, hessian = self.reverse(task, probes)
         size = np.maximum(abs(loss), 1)[:, None] ** (task.model.likelihood.row_loss is not None)
         size = size * probes.size + abs(gradient) + abs(gradient[:2]).max(0)
-        self.size = Derivatives(1 + abs(loss), size, size[:, None] + abs(hessian))
+        # At a caller's point, a logit may be the small difference of large terms, and carry their rounding.
+        blur = np.maximum(abs(probes.points) @ probes.size / _HARMLESS_TERMS, 1)
+        size = size * blur[:, None]
+        self.size = Derivatives((1 + abs(loss)) * blur, size, size[:, None] + abs(hessian))
 
     def _at(self, function: Callable, task: Task, probes: Probes) -> list[np.ndarray]:
         with numerics(host=True):
