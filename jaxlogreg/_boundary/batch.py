@@ -57,7 +57,9 @@ def task_for(problem: Problem, l1: Array, l2: Array, start: Array | None = None)
         array.reshape(1, -1) if array.size == array.shape[-1] else lanes.flatten(array, 1)
         for array in (problem.y, problem.weight)
     )
-    weight = _normalized(problem, y, weight)
+    if problem.class_weight is not None:
+        y, weight = _with_class_weights(problem, y, weight)
+    weight = _normalized(weight)
     if start is not None:
         if broadcast_shapes({"init": start.shape[:-2], "the batch": layout.shape}) != layout.shape:
             raise ValueError(f"init is a batch {start.shape[:-2]}; pass one fit, or one for each member.")
@@ -89,14 +91,25 @@ def _usable(weight: Array) -> Array:
     return jnp.where(((weight >= 0).all(-1) & (weight.sum(-1) > 0))[:, None], weight, 1)
 
 
-def _normalized(problem: Problem, y: Array, weight: Array) -> Array:
-    """Each lane's weights with the class weights in, summing to 1."""
+def _with_class_weights(problem: Problem, y: Array, weight: Array) -> tuple[Array, Array]:
+    """A proportion stands for rows of both classes, so weighing the classes moves it too."""
     likelihood, by_class = problem.model.likelihood, problem.class_weight
     if isinstance(by_class, str):
         totals = likelihood.class_totals(y, weight)
         by_class = (totals > 0) / (totals + (totals == 0))
-    if by_class is not None:
-        weight = weight * likelihood.by_class(by_class.reshape(-1, likelihood.classes), y)
+    by_class = by_class.reshape(-1, likelihood.classes)
+    factor = likelihood.by_class(by_class, y)
+    if likelihood.classes == 2 and (is_traced(y) or (y != y.round()).any()):
+        xp, divisor = namespace(y, factor), factor + (factor == 0)
+        # Each end is computed from its own small side, so that rounding never leaves [0, 1].
+        positive, negative = by_class[:, 1:] * y / divisor, by_class[:, :1] * (1 - y) / divisor
+        moves = likelihood.is_label(y) & (factor > 0)
+        y = xp.where(moves, xp.where(positive < negative, positive, 1 - negative), y)
+    return y, weight * factor
+
+
+def _normalized(weight: Array) -> Array:
+    """Each lane's weights, summing to 1."""
     total = weight.sum(-1, keepdims=True)
     if is_traced(total):
         # Weights that are all negative would otherwise come out positive, and pass as valid.
