@@ -141,7 +141,7 @@ def _shares(data: Array) -> list[Array]:
 
 def _has_finite_sum(data: Array) -> bool:
     # A sum needs no temporary, and is finite in all but the case that matters and the odd overflow.
-    with jax.core.eval_context(), np.errstate(all="ignore"):
+    with jax.core.eval_context() if isinstance(data, jax.Array) else np.errstate(all="ignore"):
         return bool(np.isfinite(data.sum()))
 
 

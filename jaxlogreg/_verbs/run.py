@@ -1,5 +1,6 @@
 """From a checked problem and its strengths to a `Fit`, with no warning or error about how it ended."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -20,11 +21,10 @@ from jaxlogreg._task import Solution, Task, Trail
 
 def run(problem: Problem, l1: Array, l2: Array, solving: Solving, progress: Progress | None = None) -> Fit:
     """A verb that runs several batches passes one `progress` for them all."""
-    if progress is None:
-        with Progress(math.prod(layout_of(problem, l1, l2).shape), solving.progress) as progress:
-            return run(problem, l1, l2, solving, progress)
-    _check_request(problem, l1, l2, solving)
-    with numerics(problem.host):
+    members = math.prod(layout_of(problem, l1, l2).shape)
+    _check_request(problem, l1, members, solving)
+    bar = Progress(members, solving.progress) if progress is None else contextlib.nullcontext(progress)
+    with bar as progress, numerics(problem.host):
         task, layout = task_for(problem, l1, l2, solving.start)
         solution = solve(task, solving.tol, solving.settings, progress, problem.host, solving.key)
         return fit_of(problem, task, layout, solution)
@@ -56,10 +56,9 @@ def _history(problem: Problem, task: Task, layout: Layout, trail: Trail) -> Hist
     return History(objective, grad_norm, params, layout.restore(trail.passes))
 
 
-def _check_request(problem: Problem, l1: Array, l2: Array, solving: Solving) -> None:
+def _check_request(problem: Problem, l1: Array, members: int, solving: Solving) -> None:
     """Refuse what the solver cannot do, and what would not fit in memory."""
     (n, d), outputs, settings = problem.X.shape, problem.model.likelihood.outputs, solving.settings
-    members = math.prod(layout_of(problem, l1, l2).shape)
     if is_traced(l1) or l1.any():
         refuse_l1(settings.solver)
     limits.check_fits(members, outputs, d)
