@@ -36,6 +36,8 @@ def as_array(name: str, value: Any) -> Array:
 def as_numbers(name: str, value: Any) -> Array:
     """Like `as_array`, for real numbers of any dtype."""
     array = as_array(name, value)
+    if array.dtype.kind == "f" and array.dtype.itemsize > 8:  # JAX has no long double
+        return array.astype(np.float64)
     if array.dtype.kind in "biufV" and array.dtype.names is None:  # bfloat16 is of kind V
         return array
     if array.dtype.kind not in "OUST":

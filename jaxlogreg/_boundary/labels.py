@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 
 from jaxlogreg._arrays import Array, is_traced, numerics
 from jaxlogreg._boundary.checks import as_array, per_row, require
@@ -33,6 +34,12 @@ class Labels:
     @property
     def is_numeric(self) -> bool:
         return self.dtype.kind in "biuf"
+
+    @property
+    def suits_jax(self) -> bool:
+        """Whether a JAX array holds these labels exactly, as 32 bits may not."""
+        classes = self.array
+        return self.is_numeric and np.array_equal(classes.astype(canonicalize_dtype(self.dtype)), classes)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -62,8 +69,10 @@ class Labels:
 
     @numerics(host=False)
     def _encode_traced(self, y: Array) -> Array:
-        if not self.is_numeric:
-            raise ValueError("y is traced, so classes must be numbers. Encode the labels as 0 to K - 1.")
+        if not self.suits_jax:
+            raise ValueError(
+                "y is traced, so classes must be numbers that JAX's dtypes hold. Encode them as 0 to K - 1."
+            )
         if self.values == (0, 1):
             signed = (abs(y * 1.0) == 1).all(-1, keepdims=True)
             return jnp.where(signed, jnp.maximum(y * 1.0, 0), y)
@@ -71,10 +80,13 @@ class Labels:
         return jnp.where(matches.any(-1), matches.argmax(-1), jnp.nan)
 
     def decode(self, codes: Array) -> Array:
-        if isinstance(codes, np.ndarray) or not (self.is_numeric or is_traced(codes)):
+        if isinstance(codes, np.ndarray) or not (self.suits_jax or is_traced(codes)):
             return self.array.take(as_array("labels", codes))
-        if not self.is_numeric:
-            raise ValueError("These labels are not numbers, so they cannot be traced. Use predict_proba.")
+        if not self.suits_jax:
+            raise ValueError(
+                "These labels are not numbers that JAX's dtypes hold, so they cannot be traced. "
+                "Use predict_proba."
+            )
         # Unlike indexing, this works for codes that are sharded along explicit axes.
         classes = jnp.asarray(self.array)
         shape = (1,) * codes.ndim + (-1,)
@@ -88,26 +100,40 @@ def label_array(y: Any, n: int) -> Array:
     """`y` as an array `(*batch, n)` of numbers or of text, with nothing missing."""
     if y is None:
         raise ValueError("y is missing: pass one label for each row of X.")
-    return _plain("y", per_row("y", _objects_kept("y", y), n))
+    array = per_row("y", _objects_kept("y", y), n)
+    if array.dtype == object and any(map(_is_interval, array.flat[:1])):
+        array = np.frompyfunc(_as_label, 1, 1)(array)
+    return _plain("y", array)
+
+
+def _is_interval(label: Any) -> bool:
+    return hasattr(label, "closed")
+
+
+def _as_label(category: Any) -> Any:
+    """An interval, as from `pandas.cut`, goes by its text."""
+    return str(category) if _is_interval(category) else category
 
 
 def categories_of(y: Any) -> list | None:
     """The categories, in order, of a categorical series or of a frame that holds only one."""
     dtypes = list(y.dtypes) if is_frame(y) and hasattr(y, "dtypes") else [getattr(y, "dtype", None)]
     categories = getattr(dtypes[0], "categories", None) if len(dtypes) == 1 else None
-    return categories.to_list() if categories is not None and hasattr(categories, "to_list") else None
+    if categories is None or not hasattr(categories, "to_list"):
+        return None
+    return [_as_label(category) for category in categories.to_list()]
 
 
 def read_labels(y: Any, n: int, classes: Any, categories: list | None = None) -> tuple[Array, Labels]:
     """The codes of `y`, and its classes: `classes` if given, else those that occur, in the order of
     `categories` or of `y`'s own."""
-    array = label_array(y, n)
+    array, categories = label_array(y, n), categories or categories_of(y)
     if classes is not None:
         labels = _given_classes(classes)
-    elif is_traced(array) or _are_proportions(array):
+    elif is_traced(array) or (categories is None and _are_proportions(array)):
         labels = Labels.of(np.arange(2))
     else:
-        labels = _occurring_classes(array, categories or categories_of(y))
+        labels = _occurring_classes(array, categories)
     return labels.encode(array), labels
 
 

@@ -46,6 +46,7 @@ def read_point(params: Any, X: Any, y: Any, keywords: Mapping[str, Any]) -> tupl
     likelihood = likelihood_of(params, read_function("row_loss", get("row_loss")))
     y, weight = _read_codes(y, n, likelihood), read_weight(get("sample_weight"), n)
     weight = np.ones(n) if weight is None else weight
+    weight = weight.astype(int) if weight.dtype == bool else weight
     l1, l2 = (as_floats(name, get(name, 0), non_negative=True) for name in ("l1", "l2"))
     for name, array, axes in [("y", y, 1), ("sample_weight", weight, 1), ("l1", l1, 0), ("l2", l2, 0)]:
         if array.ndim > axes:

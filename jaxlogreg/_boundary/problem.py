@@ -1,6 +1,7 @@
 """The data and the model keywords of one call, checked and encoded: one value that every verb starts from."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
@@ -59,7 +60,7 @@ class Problem:
     def dtype(self) -> np.dtype:
         return np.dtype(np.float64) if self.host else self.X.dtype
 
-    @property
+    @functools.cached_property
     def lane_shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self.y.shape[:-1], self.weight.shape[:-1])
 
@@ -170,4 +171,6 @@ def _read_class_weight(class_weight: Any, labels: Labels) -> Any:
     }
     for label in weights.keys() - set(labels.values):
         raise ValueError(f"class_weight has the label {label!r}; use only the classes {labels.values}.")
+    for label in (label for label, weight in weights.items() if weight.shape):
+        raise ValueError(f"class_weight[{label!r}] is an array; give each class one number.")
     return namespace(*weights.values()).asarray([weights.get(label, 1.0) for label in labels.values])

@@ -175,12 +175,11 @@ class Fit(Tabular):
         xp = namespace(logits, codes, weight)
         with numerics(host=False):
             logits = xp.asarray(logits)
-            return score(
-                scoring,
-                schema.likelihood,
-                logits,
-                *(xp.asarray(part, logits.dtype) for part in (codes, weight)),
-            )
+            codes, weight = (xp.asarray(part, logits.dtype) for part in (codes, weight))
+            # Accuracy and AUC would make a number of a failed member's NaN, or of invalid traced input.
+            valid = ~xp.isnan(logits).any(tuple(range(len(self.shape), logits.ndim)))
+            valid = valid & schema.likelihood.is_label(codes).all(-1) & (weight >= 0).all(-1)
+            return xp.where(valid, score(scoring, schema.likelihood, logits, codes, weight), np.nan)[()]
 
     def to_frame(self) -> Any:
         """A pandas data frame: a row for each term, or in a batch a row for each member, which ends with

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg._arrays import Array, namespace
+from jaxlogreg._arrays import Array, is_traced, namespace
 from jaxlogreg._model.likelihood import Likelihood
 
 _SIGNS = {"log_loss": 1, "brier": 1, "accuracy": -1, "auc": -1}
@@ -45,7 +45,7 @@ def score(scoring: Any, likelihood: Likelihood, logits: Array, y: Array, weight:
 
 def _callers_score(function: Any, proba: Array, y: Array, weight: Array) -> Array:
     xp, n = namespace(proba, y, weight), proba.shape[-2]
-    if isinstance(y, np.ndarray) and (y == y.round()).all():
+    if proba.shape[-1] > 2 or (not is_traced(y) and (y == y.round()).all()):
         y = y.astype(int)
     batch = np.broadcast_shapes(proba.shape[:-2], y.shape[:-1], weight.shape[:-1])
     proba = xp.broadcast_to(proba, batch + proba.shape[-2:])
@@ -77,6 +77,9 @@ def _auc(likelihood: Likelihood, logits: Array, y: Array, weight: Array) -> Arra
     within = xp.minimum.accumulate(within[..., ::-1], axis=-1)[..., ::-1]
     pairs = positive.sum(-1) * negative.sum(-1)
     if xp is np and not pairs.any(-1).all():
-        raise ValueError('scoring="auc" needs rows of two classes among those scored, and there is only one.')
+        raise ValueError(
+            'scoring="auc" needs rows of two classes among those scored, and there is only one. Use '
+            '"log_loss", or in cross-validation no more folds than the rarer class has rows.'
+        )
     areas = (positive * (below + within)).sum(-1) / 2 / xp.where(pairs > 0, pairs, 1)
     return areas.sum(-1) / (pairs > 0).sum(-1)

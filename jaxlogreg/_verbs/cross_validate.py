@@ -1,7 +1,7 @@
 """`cross_validate`: choosing among strengths by their held-out scores."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
 import jax
@@ -51,7 +51,8 @@ def cross_validate(
         extended while its best value lies at its edge.
     folds : int, array of shape (n,), splitter or "loo"
         A count of stratified, shuffled folds; fold numbers, where -1 is never held out; booleans for one
-        split, where True is held out; a scikit-learn splitter; or approximate leave-one-out.
+        split, where True is held out; a scikit-learn splitter, or the `(train, test)` pairs that it makes;
+        or approximate leave-one-out.
     groups : array of shape (n,), optional
         Rows with one label stay in one fold.
     scoring : "log_loss", "brier", "accuracy", "auc" or function (y, proba, weight) -> float
@@ -61,6 +62,7 @@ def cross_validate(
         As for `fit`, but for `firth` and `history`.
     """
     refuse_unknown("cross_validate", keywords, Keywords.__annotations__.keys() - {"history"})
+    folds = list(folds) if isinstance(folds, Iterator) else folds
     refuse_traced("cross_validate", X, y, l1, l2, folds, groups, keywords)
     require_aligned(X=X, y=y, folds=folds, groups=groups)
     sign, problem = loss_sign(scoring), read_problem(X, y, keywords)

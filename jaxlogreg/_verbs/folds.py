@@ -2,6 +2,7 @@
 
 import heapq
 import numbers
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +24,14 @@ def read_folds(problem: Problem, folds: Any, groups: Any, seed: Any) -> Folds:
     n = problem.X.shape[0]
     # With several targets, the first sets the strata.
     y, groups = problem.y.reshape(-1, n)[0], None if groups is None else read_groups(groups, n)
-    if isinstance(folds, str):
+    if isinstance(folds, str | type | None):
         raise ValueError(f'folds is {folds!r}; pass a count, an array of fold numbers, a splitter or "loo".')
     if hasattr(folds, "split"):
-        return _from_splitter(folds, y, groups)
+        return _from_pairs(folds.split(np.zeros((n, 1)), y.round().astype(int), groups), n)
+    if isinstance(folds, list | tuple) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in folds):
+        if groups is not None:
+            raise ValueError("folds lists its own splits, which groups cannot change. Leave groups out.")
+        return _from_pairs(folds, n)
     if isinstance(folds, numbers.Real):
         count, rng = as_count("folds", folds, 2), np.random.default_rng(as_count("seed", seed, 0))
         units, noun = (n, "rows") if groups is None else (groups.max() + 1, "groups")
@@ -83,13 +88,10 @@ def _fold_numbers(folds: Any, n: int, groups: np.ndarray | None) -> np.ndarray:
     return fold
 
 
-def _from_splitter(splitter: Any, y: np.ndarray, groups: np.ndarray | None) -> Folds:
-    n = len(y)
-    splits = [
-        [np.bincount(np.arange(n)[rows], minlength=n) for rows in split]
-        for split in splitter.split(np.zeros((n, 1)), y.round().astype(int), groups)
-    ]
+def _from_pairs(pairs: Iterable[tuple], n: int) -> Folds:
+    """From the training rows and the test rows of each split."""
+    splits = [[np.bincount(np.arange(n)[rows], minlength=n) for rows in pair] for pair in pairs]
     if not splits:
-        raise ValueError("folds is a splitter that made no splits.")
+        raise ValueError("folds makes no splits. Pass a count, as in folds=5.")
     train, test = np.stack(splits, 1)
     return Folds(train, test > 0)

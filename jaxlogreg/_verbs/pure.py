@@ -24,7 +24,7 @@ _ENTRIES = 1 << 24
 def sigmoid(z: Any) -> Array:
     """`1 / (1 + exp(-z))`, accurate at any `z`, as its derivatives are."""
     if isinstance(z, jax.Array) or is_traced(z):
-        return link.sigmoid(jnp.asarray(z, jnp.result_type(jnp.asarray(z), float)))
+        return link.sigmoid(_as_jax_floats(z))
     return scipy.special.expit(as_numbers("z", z).astype(np.float64))
 
 
@@ -33,8 +33,13 @@ def logit(p: Any) -> Array:
     numbers = as_numbers("p", p)
     require("p", numbers, (numbers >= 0) & (numbers <= 1), "a probability lies between 0 and 1")
     if isinstance(p, jax.Array) or is_traced(p):
-        return jax.scipy.special.logit(jnp.asarray(p, jnp.result_type(jnp.asarray(p), float)))
+        return jax.scipy.special.logit(_as_jax_floats(p))
     return scipy.special.logit(numbers.astype(np.float64))
+
+
+def _as_jax_floats(values: Any) -> Array:
+    with numerics(host=False):
+        return jnp.asarray(values, jnp.result_type(jnp.asarray(values), float))
 
 
 def loss(params: Params, X: Any, y: Any, **keywords: Unpack[LossKeywords]) -> Array:

@@ -1,5 +1,6 @@
 """`boundary`: probabilities over the plane, or along the line, on top of the rows."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,8 @@ def boundary(
     if codes.ndim != 1 or not len(X):
         raise ValueError(f"y has shape {codes.shape}; boundary needs some rows, and one label for each.")
     ax, names = axes(ax, 5), feature_names(model._schema, d)
+    # The grids are arrays of features that are already encoded.
+    model = dataclasses.replace(model, _schema=dataclasses.replace(model._schema, columns=None))
     if d == 1:
         entries = _curves(ax, model, X[:, 0], threshold)
         heights = codes if len(classes) == 2 else -0.04 * (1 + codes)

@@ -49,6 +49,7 @@ SHARED = [
     ({"offset": ONES[1:]}, r"offset has shape \(119,\)"),
     ({"penalty_weight": [1, 1]}, r"penalty_weight has shape \(2,\); it needs \(6,\)"),
     ({"class_weight": "auto"}, 'class_weight .* "balanced"'),
+    ({"class_weight": {0: [1, 2]}}, "give each class one number"),
     ({"class_weight": {2: 1}}, "class_weight has the label 2"),
     ({"class_weight": {0: 0, 1: 0}}, "class_weight leaves no row"),
     ({"fit_intercept": "no"}, "fit_intercept .* True or False"),

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -59,3 +60,35 @@ def test_concrete_labels_of_a_jax_call_may_be_text():
     names = np.array(["ham", "spam"])
     fit = jl.fit(jnp.asarray(X), names[Y], l2=0.01)
     np.testing.assert_array_equal(fit.predict(jnp.asarray(X)), names[jl.fit(X, Y, l2=0.01).predict(X)])
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 1, 1: 5}], ids=str)
+def test_class_weights_weigh_both_parts_of_a_proportion(class_weight):
+    share, model = oracle.frequencies() / 4 * Y, {"l2": 0.01, "class_weight": class_weight}
+    rows = jl.fit(np.r_[X, X], np.repeat([1, 0], len(X)), sample_weight=np.r_[share, 1 - share], **model)
+    oracle.assert_same_fit(jl.fit(X, share, **model), rows)
+    traced = jax.jit(lambda share: jl.fit(X, share, **model))(share)
+    np.testing.assert_allclose(traced.coef, rows.coef, atol=1e-3)
+
+
+def test_intervals_and_fractions_are_labels_in_a_categorical():
+    plain, bands = jl.fit(X, Y, l2=0.01), pd.cut(5 + 10 * Y, [2, 10, 20])
+    for y, classes in [(bands, ["(2, 10]", "(10, 20]"]), (pd.Categorical(0.25 + Y / 2), [0.25, 0.75])]:
+        fit = jl.fit(X, y, l2=0.01)
+        assert fit.classes.tolist() == classes
+        assert fit.score(X, y) == plain.score(X, Y)
+
+
+def test_labels_too_large_for_jax_come_back_whole():
+    fit = jl.fit(X, Y + 10**10, l2=0.01)
+    np.testing.assert_array_equal(fit.predict(jnp.asarray(X)), fit.predict(X))
+    with pytest.raises(ValueError, match="cannot be traced"):
+        jax.jit(fit.predict)(X)
+
+
+def test_long_doubles_and_traced_booleans_are_numbers():
+    fit, kept = jl.fit(X.astype(np.longdouble), Y, l2=0.01), X[:, 0] > 0
+    oracle.assert_same_fit(fit, jl.fit(X, Y, l2=0.01), 0)
+    loss = jax.jit(lambda weight: jl.loss(fit.params, X, Y, sample_weight=weight))(kept)
+    assert loss == pytest.approx(fit.score(X[kept], Y[kept]), rel=1e-5)
+    assert jl.sigmoid(jnp.array(False)) == 0.5

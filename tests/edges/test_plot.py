@@ -152,3 +152,8 @@ def test_mistakes_leave_no_figure_open(fit, softmax):
         with pytest.raises(ValueError, match=message):
             call()
     assert not plt.get_fignums()
+
+
+def test_boundary_draws_a_column_whose_levels_are_numbers():
+    frame = pd.DataFrame({"dose": X[NAMES[0]], "arm": pd.Categorical(np.where(X[NAMES[1]] > 0, 1, 2))})
+    assert plot.boundary(jl.fit(frame, Y, l2=0.01), frame, Y).get_ylabel() == "arm[2]"

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -88,3 +89,11 @@ def test_a_callers_score_gets_columns_probabilities_and_weights():
     names, weight = np.array(["a", "b"])[Y], oracle.frequencies()
     fit = jl.fit(X, names, l2=0.01)
     assert fit.score(X, names, log_loss, weight) == pytest.approx(fit.score(X, names, "log_loss", weight))
+    assert fit.score(jax.numpy.asarray(X), names, log_loss) == pytest.approx(fit.score(X, names), rel=1e-5)
+
+
+def test_invalid_traced_input_scores_nan():
+    fit, ones = jl.fit(X, Y, l2=0.01), np.ones(len(X))
+    accuracy = jax.jit(lambda X, y, weight: fit.score(X, y, "accuracy", weight))
+    assert accuracy(X, Y, ones) == pytest.approx(fit.score(X, Y, "accuracy"))
+    assert np.isnan([accuracy(X * np.nan, Y, ones), accuracy(X, Y + 1, ones), accuracy(X, Y, X[:, 0])]).all()

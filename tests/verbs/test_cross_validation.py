@@ -112,6 +112,8 @@ def test_groups_stay_together():
 )
 def test_a_splitter_chooses_both_sides(splitter):
     cv = jl.cross_validate(X, Y, l2=GRID, folds=splitter)
+    from_pairs = jl.cross_validate(X, Y, l2=GRID, folds=splitter.split(X, Y))
+    np.testing.assert_array_equal(from_pairs.scores, cv.scores)
     for scores, (train, test) in zip(cv.scores, splitter.split(X, Y), strict=True):
         path = jl.sweep(X, Y, l2=GRID, sample_weight=np.isin(np.arange(len(X)), train))
         np.testing.assert_allclose(scores, path.score(X[test], Y[test]), atol=1e-6)
