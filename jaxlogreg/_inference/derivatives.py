@@ -27,7 +27,7 @@ def derivatives(objective: Adjusted, members: Members, theta: Float[Array, "C p"
         parts = [_compiled(objective, members, theta)]
     else:
         penalties = _compiled(objective.on(blocks._replace(used=np.int32(0))), members, theta)
-        parts = [penalties, *_by_thread(objective, theta)]
+        parts = [penalties, *_by_thread(objective, theta, int(blocks.used))]
     value, gradient, hessian = (sum(map(np.asarray, terms)) for terms in zip(*parts, strict=True))
     return value, gradient, hessian
 
@@ -38,7 +38,7 @@ def _compiled(objective: Adjusted, members: Members, theta: Array) -> Derivative
     return value[0], gradient[0], objective.data_hessian(members.lane, theta[None])[0]
 
 
-def _by_thread(objective: Adjusted, theta: Array) -> list[Derivatives]:
+def _by_thread(objective: Adjusted, theta: Array, used: int) -> list[Derivatives]:
     """The data's part, as a few sums that do not depend on the number of cores."""
 
     def total(indices: Array) -> Derivatives:
@@ -46,7 +46,6 @@ def _by_thread(objective: Adjusted, theta: Array) -> list[Derivatives]:
             parts = (_of_block(objective, theta, index) for index in indices)
             return functools.reduce(functools.partial(jax.tree.map, np.add), parts)
 
-    used = int(objective.blocks.used)
     return list(in_threads(total, np.array_split(np.arange(used), min(used, 4))))
 
 

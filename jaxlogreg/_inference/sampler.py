@@ -77,7 +77,7 @@ class Sampler:
         return rounds
 
     def _round(self, tuning: Tuning) -> Round:
-        starts, device = np.split(self.position, self.teams), jax.config.jax_default_device
+        starts, device = np.split(self.position, self.teams), jax.default_device.value
 
         def run(team: tuple[Array, tuple]) -> Round:
             # JAX's settings belong to a thread.

@@ -15,7 +15,7 @@ from jax.experimental.multihost_utils import process_allgather, sync_global_devi
 from jax.sharding import AxisType, NamedSharding
 
 import jaxlogreg as jl
-from examples import several_machines
+from docs import several_machines
 from tests import oracle
 
 # Enough rows for several blocks on each device, and for sampled curvature.
