@@ -122,7 +122,9 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     exact, pairs = Method(exact=True), 8 if costs.size < 20_000 else 5
     newton = costs.stage(exact, False, 500)
     # Along a path, the other methods share enough to be worth their longer compilation sooner.
-    is_cheap = costs.refresh(exact) * (1 if costs.lasso else min(max(task.path_length / 8, 1), 12)) <= _CHEAP
+    # Under L1 that holds only where rows are few, so that a pass costs next to nothing.
+    sharing = 1 if costs.lasso and costs.n > 2 * costs.p else min(max(task.path_length / 8, 1), 12)
+    is_cheap = costs.refresh(exact) * sharing <= _CHEAP
     if settings.solver == "newton" or (settings.solver == "auto" and is_cheap):
         return [newton]
     has_hessian = costs.size <= _MOST_AUTOMATIC_PARAMETERS and costs.refresh(exact) <= _AFFORDABLE
