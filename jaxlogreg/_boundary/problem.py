@@ -72,9 +72,13 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
     """Read the model keywords in `keywords`. `others` are further arguments, which may make this a JAX
     call."""
     get = keywords.get
-    numbers = [get("sample_weight"), get("offset"), get("penalty_weight"), others]
     class_weight = get("class_weight")
-    by_class = list(class_weight.values()) if isinstance(class_weight, Mapping) else None
+    # JAX cannot flatten a mapping whose keys do not sort.
+    by_class, by_column = (
+        list(weights.values()) if isinstance(weights, Mapping) else weights
+        for weights in (class_weight, get("penalty_weight"))
+    )
+    numbers = [get("sample_weight"), get("offset"), by_column, others]
     host = not is_jax_matrix(X) and not is_traced(X, y, numbers, by_class)
     if isinstance(X, Chunks):
         X, columns, y, weight, categories = _read_pieces(X, y, keywords, host)

@@ -18,7 +18,7 @@ _MOST_NAMES = 10
 _REMEDIES = {
     Status.MAX_STEPS: "ran out of steps (raise max_steps)",
     Status.STALLED: "could not get within tol at this precision (raise tol or l2)",
-    Status.SEPARATED: "had no finite optimum (add l2)",
+    Status.SEPARATED: "had no finite optimum (add l2, or leave out any class that has no weight)",
     Status.INVALID: "had no finite objective at the start (check init, row_loss and penalty)",
 }
 

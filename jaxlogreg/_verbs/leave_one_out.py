@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array, numerics, pick
+from jaxlogreg._arrays import Array, numerics
 from jaxlogreg._boundary import limits
 from jaxlogreg._boundary.batch import Layout, task_for
 from jaxlogreg._boundary.problem import Problem
@@ -43,6 +43,8 @@ class Criteria:
             self.layout.flatten(np.asarray(part)) for part in (fits.objective, fits.converged)
         )
         self.frequencies = Layout(problem.lane_shape).flatten(problem.weight, 1)
+        # As the caller gave them: class weights move the task's proportions.
+        self.labels = Layout(problem.lane_shape).flatten(problem.y, 1)
         remedy = "Use cross_validate with folds=5."
         limits.check_size("The rows' curvatures", (problem.X.shape[0], *[likelihood.outputs] * 2), remedy)
         self.spans = spans or Spans(self.task, lambda size: limits.check_hessian(user, size, remedy))
@@ -75,7 +77,7 @@ def validate_rows(problem: Problem, l1: Array, l2: Array, solving: Solving, scor
 
     with Progress(members, solving.progress) as progress:
         for member, logits in _left_out(criteria, np.flatnonzero(criteria.converged)):
-            y, frequency = pick(criteria.task.y, criteria.task.lane[[member]])[0], criteria.frequency(member)
+            y, frequency = criteria.labels[criteria.task.lane[member]], criteria.frequency(member)
             scores[member], mean[member], stderr[member] = scored(logits, y, frequency)
             progress.update(1, "leaving out")
     restore = criteria.layout.restore

@@ -115,3 +115,11 @@ def test_a_failed_member_is_never_chosen():
 def test_groups_are_refused():
     with pytest.raises(ValueError, match="not groups"):
         jl.cross_validate(*data(), folds="loo", groups=np.arange(120) // 2)
+
+
+def test_class_weights_leave_the_scored_proportions_alone():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 4)), rng.random(60)
+    cv = jl.cross_validate(X, y, l2=0.1, folds="loo", class_weight={0: 1, 1: 5})
+    losses = -(1 - y) * np.log(cv.proba[:, 0]) - y * np.log(cv.proba[:, 1])
+    np.testing.assert_allclose(cv.scores, losses, rtol=1e-10)
