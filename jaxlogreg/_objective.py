@@ -25,6 +25,8 @@ from jaxlogreg._task import Task
 
 Thetas = Float[jax.Array, "members C p"]
 
+_SHORT_SUM = 8192
+
 
 def direct_loss(theta: Float[jax.Array, "C 1+d"], task: Task, member: Array = 0) -> Float[jax.Array, ""]:
     """The whole objective of one member of a task, in the caller's coordinates."""
@@ -48,7 +50,12 @@ def _weighted_sum(likelihood: Likelihood, logits: Array, y: Array, weight: Array
     if likelihood.row_loss is not None:
         # A caller's loss may be infinite on a row that has no weight.
         losses = jnp.where((weight == 0) & ~jnp.isfinite(losses), 0, losses)
-    return (weight * losses).sum()
+    terms = weight * losses
+    if terms.dtype == np.float64 or terms.size <= _SHORT_SUM:
+        return terms.sum()
+    # Many near-equal terms all round the same way in float32. Their differences from the mean do not.
+    rough = jax.lax.stop_gradient(terms.sum())
+    return rough + (terms - rough / terms.size).sum()
 
 
 def _logits(task: Task, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:

@@ -108,3 +108,13 @@ def test_float32_does_not_claim_what_rounding_hides():
     assert status(1, Z[:, 0] + 1e-2 * Z[:, 1]) == jl.Status.CONVERGED.value
     assert status(1, Z[:, 0] + 1e-5 * Z[:, 1]) == jl.Status.STALLED.value
     assert status(1, 1e6 + Z[:, 1]) == jl.Status.STALLED.value
+
+
+def test_a_float32_path_near_the_null_model_sums_many_equal_losses_accurately():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 6)) * (rng.random((20_000, 6)) < 0.05)
+    y = 1.0 * (np.arange(20_000) < 9_000)
+    l1 = abs(X.T @ (y - y.mean())).max() / len(y) * np.geomspace(1.1, 0.5, 8)
+    path = jl.sweep(BCOO.fromdense(jnp.asarray(X, jnp.float32)), y, l1=l1, tol=1e-6)
+    assert path.converged.all()
+    np.testing.assert_allclose(path.objective[0], -0.45 * np.log(0.45) - 0.55 * np.log(0.55), rtol=5e-7)
