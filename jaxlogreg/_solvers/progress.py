@@ -1,10 +1,10 @@
 """A progress bar that costs a short call nothing."""
 
+import sys
 import time
 from typing import Any
 
 import jax.monitoring
-from tqdm import tqdm
 
 _PATIENCE_SECONDS = 3
 
@@ -27,7 +27,7 @@ jax.monitoring.register_event_duration_secs_listener(_CLOCK.note)
 
 
 class Progress:
-    """Counts finished fits. `show` is True, False, or None for a bar that appears once a call is long."""
+    """Counts finished fits. `show` is True, False, or None for a bar once a watched call is long."""
 
     def __init__(self, total: int, show: bool | None, unit: str = "fit") -> None:
         self._total, self._done, self._show, self._bar = total, 0, show, None
@@ -36,6 +36,8 @@ class Progress:
     def update(self, finished: int, note: str) -> None:
         self._done = min(self._done + finished, self._total)
         if self._bar is None and self._is_due():
+            from tqdm import tqdm
+
             self._bar = tqdm(total=self._total, initial=self._done, unit=self._unit, leave=False, miniters=0)
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
@@ -44,7 +46,7 @@ class Progress:
     def _is_due(self) -> bool:
         if self._show is not None:
             return self._show
-        return self._done < self._total and _CLOCK.now() - self._began >= _PATIENCE_SECONDS
+        return self._done < self._total and _CLOCK.now() - self._began >= _PATIENCE_SECONDS and _is_watched()
 
     def __enter__(self) -> "Progress":
         return self
@@ -52,3 +54,12 @@ class Progress:
     def __exit__(self, *exception: Any) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def _is_watched() -> bool:
+    """Whether stderr is a terminal or a notebook, and not a pipe or a log.
+
+    A notebook's stream is no terminal, but its interpreter has a prompt and has replaced the process's own.
+    """
+    in_notebook = hasattr(sys, "ps1") and sys.stderr is not sys.__stderr__
+    return in_notebook or (sys.stderr is not None and sys.stderr.isatty())

@@ -77,7 +77,7 @@ def fit(
     init : Fit or Params, optional
         Where to start.
     progress : bool, optional
-        Whether to show a progress bar. By default one appears after three seconds.
+        Whether to show a progress bar. By default one appears in a terminal or notebook after three seconds.
     batch_size, seed : int, optional
         The rows in each minibatch of an optax optimizer, and the seed that shuffles them.
     history : bool

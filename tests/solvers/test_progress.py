@@ -1,3 +1,5 @@
+import sys
+
 import jax.monitoring
 import optax
 import pytest
@@ -14,12 +16,32 @@ from tests import oracle
 def test_the_bar_appears_once_the_solving_itself_is_long(
     monkeypatch, capsys, show, seconds, compiling, appears
 ):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(progress.time, "monotonic", lambda: 0)
     with progress.Progress(7, show) as bar:
         monkeypatch.setattr(progress.time, "monotonic", lambda: seconds)
         jax.monitoring.record_event_duration_secs("/jax/core/compile/backend_compile_duration", compiling)
         bar.update(2, "")
     assert ("2/7" in capsys.readouterr().err) == appears
+
+
+@pytest.mark.parametrize(
+    ("has_prompt", "is_replaced", "appears"),
+    [(False, False, False), (False, True, False), (True, False, False), (True, True, True)],
+    ids=["pipe", "log", "prompt with a pipe", "notebook"],
+)
+def test_away_from_a_terminal_the_bar_appears_only_in_a_notebook(
+    monkeypatch, capsys, has_prompt, is_replaced, appears
+):
+    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", 0)
+    monkeypatch.delattr(sys, "ps1", raising=False)
+    if has_prompt:
+        monkeypatch.setattr(sys, "ps1", "In : ", raising=False)
+    if not is_replaced:
+        monkeypatch.setattr(sys, "__stderr__", sys.stderr)
+    with progress.Progress(7, None) as bar:
+        bar.update(2, "")
+    assert bool(capsys.readouterr().err) == appears
 
 
 def test_a_batch_counts_its_fits(capsys):
