@@ -100,10 +100,22 @@ def _method_for(problem: Problem, folds: Any, groups: Any, seed: Any) -> Callabl
     return validate_rows
 
 
+def _target_axes(grid: Grid, shape: tuple[int, ...]) -> list[int]:
+    """The axes of the batch that `y` and `sample_weight` make.
+
+    One of size 1 is only room for the strengths, unless it is their first or the strengths do not reach it.
+    """
+    lanes, reach = grid.problem.lane_shape, max(grid.l1.ndim, grid.l2.ndim, 1)
+    return [
+        axis
+        for axis in range(-len(lanes), 0)
+        if lanes[axis] == shape[axis] and (shape[axis] > 1 or axis == -len(lanes) or axis < -reach)
+    ]
+
+
 def _choices(held_out: HeldOut, grid: Grid, sign: int) -> tuple[np.ndarray, np.ndarray]:
     """For each target, the flat index of its best member and of its one-standard-error member."""
-    path, lanes = held_out.path, grid.problem.lane_shape
-    targets = [axis - len(lanes) for axis, size in enumerate(lanes) if size > 1]
+    path, targets = held_out.path, _target_axes(grid, held_out.path.shape)
     members = np.moveaxis(np.arange(np.size(path.status)).reshape(path.shape), targets, range(len(targets)))
     members = members.reshape(*members.shape[: len(targets)], -1)
     # Strongest first, so that it wins ties.

@@ -50,7 +50,8 @@ def read_grid(problem: Problem, l1: Any, l2: Any) -> Grid:
     (name,), (other,) = automatic, strengths
     with numerics(problem.host):
         strengths[name] = _l1_grid(problem) if name == "l1" else _l2_grid(problem)
-    if max(problem.lane_shape[-1:] + strengths[other].shape[-1:], default=1) > 1:
+    # The first axis of y lists targets, however few. Only a later one of size 1 is room for the grid.
+    if len(problem.lane_shape) == 1 or max((1, *problem.lane_shape[-1:], *strengths[other].shape[-1:])) > 1:
         strengths[other] = strengths[other][..., None]
         problem = problem.replace(y=problem.y[..., None, :], weight=problem.weight[..., None, :])
     return Grid(problem, strengths["l1"], strengths["l2"], name)

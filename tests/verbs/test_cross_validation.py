@@ -77,6 +77,24 @@ def test_each_target_has_its_own_best():
         np.testing.assert_allclose(proba, alone.proba, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("lanes", "l2", "batch", "targets"),
+    [
+        ((1, 1), GRID, (1, 3), (1,)),
+        ((1, 1), GRID[None], (1, 3), (1,)),
+        ((1,), 0.1, (1,), (1,)),
+        ((1,), "auto", (1, 100), (1,)),
+        ((2, 1, 1), GRID, (2, 1, 3), (2, 1)),
+        ((2, 1), [0.1], (2, 1), (2,)),
+        ((1,), GRID, (3,), ()),
+    ],
+)
+def test_a_single_target_keeps_its_axis(lanes, l2, batch, targets):
+    cv = jl.cross_validate(X, np.broadcast_to(Y, (*lanes, len(Y))), l2=l2, folds=FOLD)
+    assert (cv.path.shape, cv.best.shape, cv.one_se.shape) == (batch, targets, targets)
+    assert cv.proba.shape == (*targets, len(Y), 2)
+
+
 def test_a_failed_cell_never_wins():
     with pytest.warns(jl.ConvergenceWarning):
         cv = jl.cross_validate(X, X[:, 0] > 0, l2=[1, 0], folds=FOLD)
