@@ -19,6 +19,8 @@ from jaxlogreg._verbs.run import run
 
 # The most weights that exist at once.
 _ENTRIES = 1 << 23
+# How far from a whole number of successes the rounding of a printed proportion may leave it.
+_ROUNDING = 0.1
 
 
 def bootstrap(
@@ -34,6 +36,7 @@ def bootstrap(
     """Fit `num` samples of the rows, drawn with replacement.
 
     Each sample has as many rows as `sample_weight` sums to, and its own standardizing and class balancing.
+    From a table of counts, given as proportions weighted by their trials, it draws single trials.
 
     Parameters
     ----------
@@ -58,13 +61,13 @@ def bootstrap(
     if isinstance(solving.settings.solver, str) and np.all(fit.converged):
         solving = solving._replace(start=problem.model.likelihood.pack(fit.params))
     most = max(_ENTRIES // (len(weight) * math.prod(problem.lane_shape)), 1)
-    parts = []
+    parts, is_table = [], _counts_trials(problem.y, weight)
     with Progress(members, solving.progress) as progress:
         for first in range(0, num, most):
-            counts = _resample(weight, min(most, num - first), rng).reshape(
-                -1, *[1] * len(fit.shape), len(weight)
-            )
-            parts.append(run(problem.replace(weight=counts), l1, l2, solving, progress))
+            counts = _resample(weight, min(most, num - first), rng)
+            counts = counts.reshape(-1, *[1] * len(fit.shape), len(weight))
+            y = rng.binomial(counts.astype(int), problem.y) / counts.clip(1) if is_table else problem.y
+            parts.append(run(problem.replace(y=y, weight=counts), l1, l2, solving, progress))
     fits = join_fits(parts, 0)
     if problem.host:
         warn_of_failures(np.append(fits.status, fit.status) if np.any(fit.status) else fits.status)
@@ -80,6 +83,16 @@ def _frequencies(weight: np.ndarray) -> np.ndarray:
             "Scale it to sum to the size of the sample."
         )
     return weight
+
+
+def _counts_trials(y: np.ndarray, weight: np.ndarray) -> bool:
+    """Whether there are proportions, and each is some successes and some failures among its weight."""
+    mixed = (y % 1 > 0) & (weight > 0)
+    if not mixed.any():
+        return False
+    trials, successes = np.broadcast_to(weight, y.shape)[mixed], (y * weight)[mixed]
+    whole = successes.round()
+    return bool(((abs(successes - whole) < _ROUNDING) & (whole > 0) & (whole < trials)).all())
 
 
 def _resample(weight: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -7,9 +7,13 @@ from tests import oracle
 X, Y = oracle.problem()
 
 
-def test_a_large_table_has_the_standard_error_of_its_closed_form():
-    counts = np.array([1000, 2000, 3000, 1500])
-    boot = jl.bootstrap([[0], [0], [1], [1]], [1, 0, 1, 0], sample_weight=counts, num=2000)
+@pytest.mark.parametrize(
+    ("x", "y", "counts"),
+    [([0, 0, 1, 1], [1, 0, 1, 0], [1000, 2000, 3000, 1500]), ([0, 1], [0.33333, 0.66667], [3000, 4500])],
+    ids=["labels", "proportions"],
+)
+def test_a_large_table_has_the_standard_error_of_its_closed_form(x, y, counts):
+    boot = jl.bootstrap(np.c_[x], y, sample_weight=counts, num=2000)
     assert boot.stderr.coef[0] == pytest.approx(0.05, rel=0.05)
     low, high = boot.interval(0.95)
     np.testing.assert_allclose([low.coef[0], high.coef[0]], np.log(4) + np.array([-0.098, 0.098]), atol=0.01)
@@ -26,10 +30,13 @@ def test_each_replicate_is_the_fit_of_resampled_rows(classes):
     oracle.assert_same_fit(boot.fit, jl.fit(X, y, **model))
 
 
-def test_integer_weights_equal_repeated_rows():
+@pytest.mark.parametrize(
+    "y", [Y, 0.03 + 0.94 * Y, jl.sigmoid(X[:, 0])], ids=["labels", "smoothed", "measured"]
+)
+def test_integer_weights_equal_repeated_rows(y):
     weight = oracle.frequencies()
-    weighted = jl.bootstrap(X, Y, l2=[0.1, 0.01], num=8, sample_weight=weight)
-    repeated = jl.bootstrap(X.repeat(weight, 0), Y.repeat(weight), l2=[0.1, 0.01], num=8)
+    weighted = jl.bootstrap(X, y, l2=[0.1, 0.01], num=8, sample_weight=weight)
+    repeated = jl.bootstrap(X.repeat(weight, 0), y.repeat(weight), l2=[0.1, 0.01], num=8)
     assert weighted.fits.shape == (8, 2)
     oracle.assert_same_fit(weighted.fits, repeated.fits)
 
