@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg._arrays import is_traced
+from jaxlogreg._boundary.classes import Labels
 from jaxlogreg._boundary.columns import Columns
-from jaxlogreg._boundary.labels import Labels
 from jaxlogreg._boundary.schema import Schema
 from jaxlogreg._model.params import Params
 from jaxlogreg._results.fit import Fit
@@ -96,7 +96,7 @@ def load(path: str | os.PathLike) -> Fit:
 
 
 def _header(fit: Fit) -> dict[str, Any]:
-    labels, columns = fit._schema.labels, fit._schema.columns
+    labels, columns = Labels.of(fit.classes), fit._schema.columns
     classes = [label.decode("latin-1") if isinstance(label, bytes) else label for label in labels.values]
     return {
         "format": _FORMAT,

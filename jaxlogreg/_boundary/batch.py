@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced, namespace
-from jaxlogreg._boundary.problem import Problem, broadcast_shapes
+from jaxlogreg._boundary.checks import broadcast_shapes
+from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._design.matrix import column_moments
 from jaxlogreg._task import Task
 

@@ -1,6 +1,7 @@
 """Reading numbers, with errors that name the argument, the place and the remedy."""
 
 import numbers
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +13,13 @@ from jaxlogreg._arrays import Array, is_traced
 from jaxlogreg._design.chunks import Chunks
 
 
-def place(name: str, index: Any) -> str:
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    """The first few of `names`, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def _place(name: str, index: Any) -> str:
     return f"{name}[{', '.join(str(i) for i in index)}]" if len(index) else name
 
 
@@ -25,7 +32,7 @@ def as_array(name: str, value: Any) -> Array:
     if isinstance(value, Chunks):
         raise ValueError(f"{name} is a Chunks, which only fitting reads. Make this call on each piece.")
     if np.ma.is_masked(value):
-        where = place(name, np.argwhere(np.ma.getmaskarray(value))[0])
+        where = _place(name, np.argwhere(np.ma.getmaskarray(value))[0])
         raise ValueError(f"{where} is masked. Drop or fill in missing values first.")
     try:
         return np.asarray(value)
@@ -46,7 +53,7 @@ def as_numbers(name: str, value: Any) -> Array:
         return array.astype(np.float64)
     except (TypeError, ValueError):
         index = next(index for index in np.ndindex(array.shape) if not _is_number(array[index]))
-        found = f"{place(name, index)} is {array.item(*index)!r}"
+        found = f"{_place(name, index)} is {array.item(*index)!r}"
         raise ValueError(f"{found}, which is not a number. Encode text and fill in missing values.") from None
 
 
@@ -62,7 +69,7 @@ def require(name: str, array: Array, valid: Array, rule: str) -> None:
     """Name the first entry that breaks `rule`. Traced values are judged by the solver instead."""
     if not is_traced(valid) and not valid.all():
         index = tuple(np.argwhere(~np.asarray(valid))[0])
-        raise ValueError(f"{place(name, index)} is {np.asarray(array).item(*index)!r}; {rule}.")
+        raise ValueError(f"{_place(name, index)} is {np.asarray(array).item(*index)!r}; {rule}.")
 
 
 def as_floats(name: str, value: Any, non_negative: bool = False) -> Array:
@@ -87,6 +94,17 @@ def per_row(name: str, array: Array, n: int) -> Array:
         remedy = "Put the rows on the last axis" if several else "Give one value for each row"
         raise ValueError(f"{name} has shape {array.shape}, but X has {n} rows. {remedy}.")
     return array
+
+
+def broadcast_shapes(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        found = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
+        raise ValueError(
+            f"These shapes do not broadcast: {found}. For every combination, give each its own axis, "
+            "as in l1=a[:, None], l2=b."
+        ) from None
 
 
 def as_count(name: str, value: Any, least: int = 1) -> int:

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from jaxlogreg._boundary.checks import listed
+
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
@@ -30,12 +32,6 @@ class Columns:
             name: [name] if levels is None else [f"{name}[{level}]" for level in levels[1:]]
             for name, levels in zip(self.names, self.levels, strict=True)
         }
-
-
-def listed(names: Sequence[Any], most: int = 8) -> str:
-    """The first few of `names`, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
 
 
 def require_distinct(names: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""Reading X into one of the four forms of `Matrix`."""
+"""Reading X into a `Matrix`."""
 
 from collections.abc import Iterable
 from types import ModuleType
@@ -55,10 +55,6 @@ def read_features_like(X: Any, columns: Columns | None, d: int, check_finite: bo
 def gather_columns(pieces: Iterable[Any]) -> Columns:
     """The encoding of data frames that are pieces of one table, to pass to `read_features_like`."""
     return _frames().gather_columns(pieces)
-
-
-def read_matrix(X: Any) -> Matrix:
-    return read_features(X)[0]
 
 
 def _frames() -> ModuleType:

@@ -7,7 +7,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 
-from jaxlogreg._boundary.columns import Columns, listed, require_distinct
+from jaxlogreg._boundary.checks import listed
+from jaxlogreg._boundary.columns import Columns, require_distinct
 from jaxlogreg._boundary.series import (
     Factor,
     codes_of,

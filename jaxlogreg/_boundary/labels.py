@@ -1,99 +1,17 @@
-"""The caller's labels, and the codes that stand for them: a class's number, or a proportion."""
+"""Reading `y`, `classes` and `groups`."""
 
-import dataclasses
 import numbers
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax.dtypes import canonicalize_dtype
 
-from jaxlogreg._arrays import Array, is_traced, numerics
+from jaxlogreg._arrays import Array, is_traced
 from jaxlogreg._boundary.checks import as_array, per_row, require
+from jaxlogreg._boundary.classes import ZERO_AND_ONE, Labels, TracedLabels, are_proportions
 from jaxlogreg._boundary.features import is_frame
 
 # Labels look like a continuous target when there are more classes than this, with under two rows each.
 _SUSPICIOUS_CLASSES = 50
-
-
-@dataclasses.dataclass(frozen=True)
-class Labels:
-    """The classes in order. The dtype is kept beside them, since `(False, True) == (0, 1)`."""
-
-    values: tuple
-    dtype: np.dtype
-
-    @classmethod
-    def of(cls, classes: np.ndarray) -> "Labels":
-        return cls(tuple(classes.tolist()), classes.dtype)
-
-    @property
-    def array(self) -> np.ndarray:
-        return np.array(self.values, self.dtype)
-
-    @property
-    def is_numeric(self) -> bool:
-        return self.dtype.kind in "biuf"
-
-    @property
-    def suits_jax(self) -> bool:
-        """Whether a JAX array holds these labels exactly, as 32 bits may not."""
-        classes = self.array
-        return self.is_numeric and np.array_equal(classes.astype(canonicalize_dtype(self.dtype)), classes)
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def encode(self, y: Array) -> Array:
-        """Codes, as floats, for an array from `label_array`. A traced label outside the classes gives NaN."""
-        if is_traced(y):
-            return self._encode_traced(y)
-        classes = self.array
-        if self.is_numeric == (y.dtype.kind in "biuf"):
-            if len(self) == 2:
-                codes = y == classes[1]
-                known = codes | (y == classes[0])
-            else:
-                order = np.argsort(classes)
-                codes = order[np.searchsorted(classes[order], y).clip(max=len(self) - 1)]
-                known = classes[codes] == y
-            if known.all():
-                return codes.astype(np.float64)
-        else:
-            known = np.zeros(y.shape, bool)
-        if len(self) == 2 and _are_proportions(y):
-            return y.astype(np.float64)
-        shown = ", ".join(map(repr, self.values[:10])) + (", ..." if len(self) > 10 else "")
-        require("y", y, known, f"it must be one of the classes ({shown})")
-        return np.zeros(y.shape)
-
-    @numerics(host=False)
-    def _encode_traced(self, y: Array) -> Array:
-        if not self.suits_jax:
-            raise ValueError(
-                "y is traced, so classes must be numbers that JAX's dtypes hold. Encode them as 0 to K - 1."
-            )
-        if self.values == (0, 1):
-            signed = (abs(y * 1.0) == 1).all(-1, keepdims=True)
-            return jnp.where(signed, jnp.maximum(y * 1.0, 0), y)
-        matches = y[..., None] == self.array
-        return jnp.where(matches.any(-1), matches.argmax(-1), jnp.nan)
-
-    def decode(self, codes: Array) -> Array:
-        if isinstance(codes, np.ndarray) or not (self.suits_jax or is_traced(codes)):
-            return self.array.take(as_array("labels", codes))
-        if not self.suits_jax:
-            raise ValueError(
-                "These labels are not numbers that JAX's dtypes hold, so they cannot be traced. "
-                "Use predict_proba."
-            )
-        # Unlike indexing, this works for codes that are sharded along explicit axes.
-        classes = jnp.asarray(self.array)
-        shape = (1,) * codes.ndim + (-1,)
-        chosen = codes[..., None] == np.arange(len(self), dtype=codes.dtype).reshape(shape)
-        return jnp.where(chosen, classes.reshape(shape), jnp.zeros((), classes.dtype)).sum(
-            -1, dtype=classes.dtype
-        )
 
 
 def label_array(y: Any, n: int) -> Array:
@@ -124,14 +42,19 @@ def categories_of(y: Any) -> list | None:
     return [_as_label(category) for category in categories.to_list()]
 
 
-def read_labels(y: Any, n: int, classes: Any, categories: list | None = None) -> tuple[Array, Labels]:
+def read_labels(
+    y: Any, n: int, classes: Any, categories: list | None = None
+) -> tuple[Array, Labels | TracedLabels]:
     """The codes of `y`, and its classes: `classes` if given, else those that occur, in the order of
     `categories` or of `y`'s own."""
     array, categories = label_array(y, n), categories or categories_of(y)
+    labels: Labels | TracedLabels
     if classes is not None:
         labels = _given_classes(classes)
-    elif is_traced(array) or (categories is None and _are_proportions(array)):
-        labels = Labels.of(np.arange(2))
+    elif is_traced(array):
+        labels = TracedLabels.of(array)
+    elif categories is None and are_proportions(array):
+        labels = ZERO_AND_ONE
     else:
         labels = _occurring_classes(array, categories)
     return labels.encode(array), labels
@@ -161,10 +84,6 @@ def _plain(name: str, array: Array) -> Array:
     return array
 
 
-def _are_proportions(y: np.ndarray) -> bool:
-    return y.dtype.kind == "f" and bool(((y > 0) & (y < 1)).any() and y.min() >= 0 and y.max() <= 1)
-
-
 def _given_classes(classes: Any) -> Labels:
     if is_traced(classes):
         raise ValueError("classes is traced; it fixes shapes, so pass it as a list or a NumPy array.")
@@ -174,12 +93,24 @@ def _given_classes(classes: Any) -> Labels:
     return Labels.of(array)
 
 
+def distinct_labels(y: np.ndarray) -> np.ndarray:
+    """`np.unique`, with no sort or hash of every row in the usual case of two classes."""
+    y = y.ravel()
+    differs = y != y[0]
+    pair = y[[0, differs.argmax()]]
+    if (differs == (y == pair[1])).all():
+        return np.sort(pair)
+    return np.array(sorted(set(y)), object) if y.dtype == object else np.unique(y)
+
+
 def _occurring_classes(y: np.ndarray, categories: list | None) -> Labels:
-    classes = np.array(sorted(set(y.flat)), object) if y.dtype == object else np.unique(y)
+    if not y.size:
+        raise ValueError(f"y has shape {y.shape}, with no labels. Give at least one target.")
+    classes = distinct_labels(y)
     if categories is not None:
         rank = {label: position for position, label in enumerate(categories)}
         classes = classes[np.argsort([rank[label] for label in classes.tolist()])]
-    elif y.dtype.kind == "f":
+    elif y.dtype.kind == "f" and (classes % 1).any():
         rule = "y must hold labels, or proportions between 0 and 1, not a continuous target"
         require("y", y, y == y.round(), rule)
     if len(classes) < 2:

@@ -12,8 +12,9 @@ import numpy as np
 import scipy.sparse
 
 from jaxlogreg._boundary.checks import as_floats, per_row
+from jaxlogreg._boundary.classes import are_numbers
 from jaxlogreg._boundary.columns import Columns, require_aligned
-from jaxlogreg._boundary.features import gather_columns, is_frame, read_features_like, read_matrix
+from jaxlogreg._boundary.features import gather_columns, is_frame, read_features, read_features_like
 from jaxlogreg._boundary.labels import categories_of, label_array
 from jaxlogreg._design.chunks import Chunks
 from jaxlogreg._design.matrix import Matrix, is_sparse, on_host
@@ -52,10 +53,7 @@ class _Fingerprint:
     def add(self, piece: Piece) -> None:
         X, y, weight = piece
         self.rows += len(y)
-        is_text = y.dtype.kind in "OUS"
-        labels = (
-            ("\0".join(map(str, y.tolist())) + "\0").encode(errors="replace") if is_text else y.astype(float)
-        )
+        labels = y.astype(float) if are_numbers(y) else _as_bytes(y)
         parts = {"X": X, "y": labels, "sample_weight": b"" if weight is None else weight}
         if is_sparse(X):
             parts |= {
@@ -71,6 +69,10 @@ class _Fingerprint:
         for name, checksum in first.sums.items():
             if self.sums[name] != checksum:
                 raise ValueError(f"Chunks gave other values of {name} on a later pass. {_SAME_ROWS}")
+
+
+def _as_bytes(texts: np.ndarray) -> bytes:
+    return ("\0".join(map(str, texts.tolist())) + "\0").encode(errors="replace")
 
 
 def _require_rows(rows: int, expected: int) -> None:
@@ -138,7 +140,7 @@ class _Reader:
         if is_frame(X) != (self.columns is not None):
             raise ValueError("Only some pieces of X are data frames. Give them all one type.")
         if self.columns is None:
-            return read_matrix(on_host(X))
+            return read_features(on_host(X))[0]
         if len(X.columns) > len(self.columns.names):
             raise ValueError("X has columns that earlier pieces lack. Give them all the same columns.")
         return read_features_like(X, self.columns, len(self.columns.feature_names))
@@ -167,7 +169,7 @@ def _conformed(piece: Piece, like: Piece) -> Piece:
         )
     if (weight is None) != (like.weight is None):
         raise ValueError("Only some pieces have a sample_weight. Give one with all of them, or with none.")
-    if (y.dtype.kind in "biuf") != (like.y.dtype.kind in "biuf"):
+    if are_numbers(y) != are_numbers(like.y):
         raise ValueError("y holds text in some pieces and numbers in others. Give it one dtype.")
     if is_sparse(like.X):
         return Piece(scipy.sparse.csr_array(X, dtype=np.float64, copy=True), y, weight)

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg._arrays import Array, is_traced, namespace
+from jaxlogreg._arrays import Array, is_traced
 from jaxlogreg._boundary.checks import as_floats, as_numbers, per_row, require
+from jaxlogreg._boundary.classes import unsigned
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.features import is_jax_matrix, read_features
 from jaxlogreg._boundary.problem import jax_dtype, read_function, read_penalty_weight
@@ -45,7 +46,6 @@ def read_point(params: Any, X: Any, y: Any, keywords: Mapping[str, Any]) -> tupl
     params = read_params(params, d)
     likelihood = likelihood_of(params, read_function("row_loss", get("row_loss")))
     y, weight = _read_codes(y, n, likelihood), read_weight(get("sample_weight"), n)
-    weight = np.ones(n) if weight is None else weight
     weight = weight.astype(int) if weight.dtype == bool else weight
     l1, l2 = (as_floats(name, get(name, 0), non_negative=True) for name in ("l1", "l2"))
     for name, array, axes in [("y", y, 1), ("sample_weight", weight, 1), ("l1", l1, 0), ("l2", l2, 0)]:
@@ -87,10 +87,7 @@ def read_params(params: Any, d: int) -> Params:
 
 def _read_codes(y: Any, n: int, likelihood: Likelihood) -> Array:
     given = per_row("y", as_numbers("y", y), n)
-    xp = namespace(given)
-    codes = given.astype(float)
-    if likelihood.classes == 2:
-        codes = xp.where((abs(codes) == 1).all(), xp.maximum(codes, 0), codes)
+    codes = unsigned(given.astype(float)) if likelihood.classes == 2 else given.astype(float)
     allowed = (
         f"a class from 0 to {likelihood.classes - 1}"
         if likelihood.class_shape

@@ -12,10 +12,11 @@ from jax.dtypes import canonicalize_dtype
 from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, is_traced, namespace
-from jaxlogreg._boundary.checks import as_flag, as_floats
+from jaxlogreg._boundary.checks import as_flag, as_floats, broadcast_shapes
+from jaxlogreg._boundary.classes import Labels, TracedLabels
 from jaxlogreg._boundary.columns import Columns, matched_by_name, require_aligned
 from jaxlogreg._boundary.features import as_jax_matrix, is_jax_matrix, read_features
-from jaxlogreg._boundary.labels import Labels, read_labels
+from jaxlogreg._boundary.labels import read_labels
 from jaxlogreg._boundary.pieces import Table, read_chunks
 from jaxlogreg._boundary.schema import Schema, read_offset, read_weight
 from jaxlogreg._design.chunks import Chunks
@@ -64,6 +65,13 @@ class Problem:
     def lane_shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self.y.shape[:-1], self.weight.shape[:-1])
 
+    @property
+    def sample_size(self) -> Array:
+        """The sum of one model's weights, which balancing the classes leaves as it is."""
+        if self.class_weight is None or isinstance(self.class_weight, str):
+            return self.weight.sum()
+        return (self.weight * self.model.likelihood.by_class(self.class_weight, self.y)).sum()
+
     def replace(self, **changes: Any) -> "Problem":
         return dataclasses.replace(self, **changes)
 
@@ -91,7 +99,7 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
     codes, labels = read_labels(y, n, get("classes"), categories)
     likelihood = likelihood_for(len(labels), read_function("row_loss", get("row_loss")))
     weight, offset = read_weight(weight, n), read_offset(get("offset"), n, likelihood)
-    if weight is not None:
+    if weight.ndim > 1:
         broadcast_shapes({"y's leading axes": codes.shape[:-1], "sample_weight's": weight.shape[:-1]})
     fit_intercept = as_flag("fit_intercept", get("fit_intercept", True))
     model = Model(likelihood, read_function("penalty", get("penalty")), fit_intercept)
@@ -99,7 +107,7 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
     return Problem(
         X if host else as_jax_matrix(X, jax_dtype(X, numbers)),
         codes,
-        np.ones(n) if weight is None else weight,
+        weight,
         offset,
         read_penalty_weight(get("penalty_weight"), d, columns),
         _read_class_weight(class_weight, labels),
@@ -129,17 +137,6 @@ def jax_dtype(X: Matrix, others: Any) -> np.dtype:
         return jnp.promote_types(jnp.result_type(canonicalize_dtype(X.dtype), float, *arrays), np.float32)
 
 
-def broadcast_shapes(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
-    try:
-        return np.broadcast_shapes(*shapes.values())
-    except ValueError:
-        found = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
-        raise ValueError(
-            f"These shapes do not broadcast: {found}. For every combination, give each its own axis, "
-            "as in l1=a[:, None], l2=b."
-        ) from None
-
-
 def read_function(name: str, function: Any) -> Any:
     if function is not None and not callable(function):
         remedy = (
@@ -162,7 +159,7 @@ def read_penalty_weight(weight: Any, d: int, columns: Columns | None = None) -> 
     return namespace(weight).broadcast_to(weight, (d,))
 
 
-def _read_class_weight(class_weight: Any, labels: Labels) -> Any:
+def _read_class_weight(class_weight: Any, labels: Labels | TracedLabels) -> Any:
     if class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced"):
         return class_weight
     if isinstance(class_weight, str) or not hasattr(class_weight, "items"):
@@ -174,7 +171,10 @@ def _read_class_weight(class_weight: Any, labels: Labels) -> Any:
         for label, weight in class_weight.items()
     }
     for label in weights.keys() - set(labels.values):
-        raise ValueError(f"class_weight has the label {label!r}; use only the classes {labels.values}.")
+        remedy = "; y is traced, so name any others in classes=" if isinstance(labels, TracedLabels) else ""
+        raise ValueError(
+            f"class_weight has the label {label!r}; use only the classes {labels.values}{remedy}."
+        )
     for label in (label for label, weight in weights.items() if weight.shape):
         raise ValueError(f"class_weight[{label!r}] is an array; give each class one number.")
     return namespace(*weights.values()).asarray([weights.get(label, 1.0) for label in labels.values])

@@ -8,13 +8,13 @@ import numpy as np
 
 from jaxlogreg._arrays import Array, numerics
 from jaxlogreg._boundary.batch import task_for
+from jaxlogreg._boundary.checks import listed
 from jaxlogreg._boundary.errors import ConvergenceWarning, SeparationError
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._model.params import Params
 from jaxlogreg._solvers.separation import causes
 from jaxlogreg._task import Status
 
-_MOST_NAMES = 10
 _REMEDIES = {
     Status.MAX_STEPS: "ran out of steps (raise max_steps)",
     Status.STALLED: "could not get within tol at this precision (raise tol or l2)",
@@ -34,13 +34,15 @@ def describe_failures(status: Array) -> str:
 
 def warn_of_failures(status: Array) -> None:
     """To be called by a public verb, so that the warning points at its caller."""
-    if np.any(status):
+    if status.any():
         warnings.warn(describe_failures(status), ConvergenceWarning, stacklevel=3)
 
 
-def raise_if_separated(problem: Problem, l1: Array, l2: Array, params: Params, status: Array) -> None:
-    """For a single fit."""
-    if status != Status.SEPARATED:
+def raise_if_separated(
+    problem: Problem, l1: Array, l2: Array, params: Params, status: Array, remedy: str | None = None
+) -> None:
+    """For a single fit. `remedy` is a sentence, for a verb whose remedies are not those of `fit`."""
+    if status != Status.SEPARATED.value:
         return
     with numerics(host=True):
         task, _ = task_for(problem, l1, l2)
@@ -50,23 +52,30 @@ def raise_if_separated(problem: Problem, l1: Array, l2: Array, params: Params, s
         raise SeparationError(
             f"No row with a positive weight has the {_listed('label', problem.schema.labels.values, absent)}"
             ", so no finite intercept fits. Leave such a label out of y and classes=, or give it some weight."
+            + (f" {remedy}" if remedy else "")
         )
-    names = problem.schema.feature_names or range(problem.X.shape[1])
     columns, alone = causes(task, likelihood.pack(params))
-    cause = "a combination of the unpenalized columns of X"
-    if len(columns):
-        cause = f"{_listed('column', names, columns)} of X"
-        cause += "" if len(columns) == 1 else ", each on its own" if alone else ", taken together"
-    remedies = ["add a penalty such as l2=1e-4" if not (l1 or l2) else "make every penalty_weight positive"]
-    remedies += ["use firth=True"]
-    remedies += [f"drop {'that column' if len(columns) == 1 else 'those columns'}"] * (len(columns) > 0)
     raise SeparationError(
-        f"The classes are separated by {cause}: some rows can be predicted perfectly, so coefficients grow "
-        f"without bound and no finite optimum exists. To get a fit, {', or '.join(remedies)}."
+        f"The classes are separated by {_cause(problem, columns, alone)}: some rows can be predicted "
+        "perfectly, so coefficients grow without bound and no finite optimum exists. "
+        + (remedy or _remedy(bool(l1 or l2), len(columns)))
     )
 
 
+def _cause(problem: Problem, columns: Array, alone: bool) -> str:
+    if not len(columns):
+        return "a combination of the unpenalized columns of X"
+    how = "" if len(columns) == 1 else ", each on its own" if alone else ", taken together"
+    return (
+        f"{_listed('column', problem.schema.feature_names or range(problem.X.shape[1]), columns)} of X{how}"
+    )
+
+
+def _remedy(is_penalized: bool, columns: int) -> str:
+    penalize = "make every penalty_weight positive" if is_penalized else "add a penalty such as l2=1e-4"
+    drop = "" if not columns else ", or drop that column" if columns == 1 else ", or drop those columns"
+    return f"To get a fit, {penalize}, or use firth=True{drop}."
+
+
 def _listed(noun: str, names: Sequence[Any], chosen: Array) -> str:
-    shown = ", ".join(repr(names[index]) for index in chosen[:_MOST_NAMES])
-    rest = f" and {len(chosen) - _MOST_NAMES:,} more" if len(chosen) > _MOST_NAMES else ""
-    return f"{noun}{'s' * (len(chosen) > 1)} {shown}{rest}"
+    return f"{noun}{'s' * (len(chosen) > 1)} {listed([names[index] for index in chosen], 10)}"

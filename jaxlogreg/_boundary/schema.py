@@ -3,21 +3,25 @@
 import dataclasses
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxlogreg._arrays import Array, namespace
 from jaxlogreg._boundary.checks import as_floats, per_row, require
+from jaxlogreg._boundary.classes import Labels, TracedLabels
 from jaxlogreg._boundary.columns import Columns
-from jaxlogreg._boundary.labels import Labels
 from jaxlogreg._model.likelihood import Likelihood, likelihood_for
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """Hashable, since it is the static part of a result's pytree."""
+    """Part of a result's pytree. It has no leaves unless `y` was traced."""
 
-    labels: Labels
+    labels: Labels | TracedLabels
     # None unless X was a data frame.
-    columns: Columns | None = None
-    has_offset: bool = False
+    columns: Columns | None = dataclasses.field(default=None, metadata={"static": True})
+    has_offset: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def likelihood(self) -> Likelihood:
@@ -40,13 +44,12 @@ def read_offset(offset: Any, n: int, likelihood: Likelihood) -> Array | None:
     return likelihood.from_caller(namespace(offset).broadcast_to(offset, shape))
 
 
-def read_weight(weight: Any, n: int) -> Array | None:
-    """Sample weights as `(*batch, n)`."""
+def read_weight(weight: Any, n: int) -> Array:
+    """Sample weights as `(*batch, n)`; ones by default."""
     if weight is None:
-        return None
+        return np.broadcast_to(1.0, n)
     weight = as_floats("sample_weight", weight, non_negative=True)
     weight = per_row("sample_weight", weight, n) if weight.ndim else namespace(weight).full(n, weight)
-    require(
-        "the sum of sample_weight", weight.sum(-1), weight.sum(-1) > 0, "some row needs a positive weight"
-    )
+    total = weight.sum(-1)
+    require("the sum of sample_weight", total, total > 0, "some row needs a positive weight")
     return weight

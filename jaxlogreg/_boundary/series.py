@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from jaxlogreg._boundary.columns import listed
+from jaxlogreg._boundary.checks import listed
 
 # Text with no more different values than this is always taken for levels.
 _FEW_LEVELS = 20

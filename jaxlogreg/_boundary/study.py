@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from jaxlogreg._boundary.checks import as_numbers, refuse_traced, require
-from jaxlogreg._boundary.columns import listed, matched_by_name
+from jaxlogreg._boundary.checks import as_numbers, listed, refuse_traced, require
+from jaxlogreg._boundary.columns import matched_by_name
 from jaxlogreg._boundary.limits import check_hessian
 from jaxlogreg._boundary.problem import Problem, read_problem
 from jaxlogreg._boundary.settings import refuse_unknown

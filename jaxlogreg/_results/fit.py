@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array, is_traced, namespace, numerics
-from jaxlogreg._boundary.checks import as_floats, require
+from jaxlogreg._boundary.checks import as_floats, broadcast_shapes, require
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.labels import label_array
-from jaxlogreg._boundary.problem import broadcast_shapes
 from jaxlogreg._boundary.schema import Schema, read_weight
 from jaxlogreg._extras import import_extra
 from jaxlogreg._model.params import Params
-from jaxlogreg._results.display import Tabular, counted
+from jaxlogreg._results.display import counted
+from jaxlogreg._results.fitted import Fitted
 from jaxlogreg._results.history import History
 from jaxlogreg._results.prediction import predicted_logits
 from jaxlogreg._results.scores import score
@@ -35,7 +35,7 @@ from jaxlogreg._task import Status
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fit(Tabular):
+class Fit(Fitted):
     """A fitted model, as a pytree. In a batch, every array and prediction leads with the batch's axes.
 
     Attributes
@@ -58,7 +58,7 @@ class Fit(Tabular):
     status: Int[Array, "*batch"]
     steps: Int[Array, "*batch"]
     history: History | None
-    _schema: Schema = dataclasses.field(metadata={"static": True})
+    _schema: Schema
 
     @property
     def coef(self) -> Array:
@@ -74,15 +74,6 @@ class Fit(Tabular):
     def converged(self) -> Bool[Array, "*batch"]:
         """Whether the objective is within `tol` of its minimum."""
         return self.status == Status.CONVERGED.value
-
-    @property
-    def classes(self) -> np.ndarray:
-        return self._schema.labels.array
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        """One name for each row of `coef`, if X was a data frame."""
-        return self._schema.feature_names
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -164,7 +155,6 @@ class Fit(Tabular):
         if n == 0:
             raise ValueError("X has no rows, so there is nothing to score.")
         codes, weight = schema.labels.encode(label_array(y, n)), read_weight(sample_weight, n)
-        weight = np.ones(n) if weight is None else weight
         broadcast_shapes(
             {
                 "the batch": self.shape,

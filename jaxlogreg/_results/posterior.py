@@ -17,7 +17,8 @@ from jaxlogreg._boundary.schema import Schema
 from jaxlogreg._design.matrix import Matrix, on_host
 from jaxlogreg._model.likelihood import Likelihood
 from jaxlogreg._model.params import Params
-from jaxlogreg._results.display import Tabular, counted
+from jaxlogreg._results.display import counted
+from jaxlogreg._results.fitted import Fitted
 from jaxlogreg._results.inference import covariance, normal_quantile
 from jaxlogreg._results.prediction import logits_of, read_rows
 from jaxlogreg._results.tables import describe_model, long_table
@@ -27,7 +28,7 @@ _ENTRIES = 1 << 19
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Tabular):
+class Posterior(Fitted):
     """A distribution over the parameters, on the caller's scale. A softmax's are centred across classes.
 
     Attributes
@@ -42,14 +43,6 @@ class Posterior(Tabular):
     draws: Params
     _schema: Schema
     _fit_intercept: bool
-
-    @property
-    def classes(self) -> np.ndarray:
-        return self._schema.labels.array
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        return self._schema.feature_names
 
     @abc.abstractmethod
     def interval(self, level: float = 0.95) -> tuple[Params, Params]:

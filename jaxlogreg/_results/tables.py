@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg._arrays import Array
-from jaxlogreg._boundary.columns import listed
+from jaxlogreg._boundary.checks import listed
 from jaxlogreg._boundary.schema import Schema
 from jaxlogreg._model.params import Params
 from jaxlogreg._results.display import counted

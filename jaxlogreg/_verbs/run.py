@@ -1,14 +1,18 @@
 """From a checked problem and its strengths to a `Fit`, with no warning or error about how it ended."""
 
 import contextlib
+import dataclasses
 import math
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced, namespace, numerics
 from jaxlogreg._boundary import limits
 from jaxlogreg._boundary.batch import Layout, layout_of, task_for
+from jaxlogreg._boundary.classes import TracedLabels
 from jaxlogreg._boundary.problem import Problem
+from jaxlogreg._boundary.schema import Schema
 from jaxlogreg._boundary.settings import Solving
 from jaxlogreg._boundary.solver import refuse_l1
 from jaxlogreg._model.params import Params
@@ -43,8 +47,17 @@ def fit_of(problem: Problem, task: Task, layout: Layout, solution: Solution) -> 
         restore(solution.status),
         restore(solution.steps),
         None if solution.trail is None else _history(problem, task, layout, solution.trail),
-        problem.schema,
+        _schema(problem, layout),
     )
+
+
+def _schema(problem: Problem, layout: Layout) -> Schema:
+    """Like any array of a fit, what is known of traced labels leads with the batch's axes."""
+    labels = problem.schema.labels
+    if not isinstance(labels, TracedLabels):
+        return problem.schema
+    signed = jnp.broadcast_to(labels.signed.reshape(problem.y.shape[:-1]), layout.shape)
+    return dataclasses.replace(problem.schema, labels=TracedLabels(signed))
 
 
 def _history(problem: Problem, task: Task, layout: Layout, trail: Trail) -> History:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg._arrays import Array
-from jaxlogreg._boundary.checks import as_floats, as_numbers, refuse_traced, require
+from jaxlogreg._boundary.checks import as_floats, refuse_traced
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.labels import read_labels
+from jaxlogreg._boundary.probabilities import read_probability
 from jaxlogreg._boundary.schema import read_weight
 
 
@@ -47,7 +48,8 @@ def choose_threshold(
     y : array of shape (n,)
         Labels of two classes, or proportions.
     probability : array of shape (n,) or (n, 2)
-        That of `classes[1]`, or all of `predict_proba`. Use held-out rows, as in `cv.proba`.
+        That of `classes[1]`, or all of `predict_proba`. Use held-out rows, as in `cv.proba`. Rows of NaN,
+        which were never held out, do not count.
     metric : "f1", "accuracy" or "balanced_accuracy"
         "f1" unless `costs` is given.
     costs : (false_positive, false_negative), optional
@@ -57,10 +59,9 @@ def choose_threshold(
     """
     refuse_traced("choose_threshold", y, probability, costs, sample_weight)
     require_aligned(y=y, probability=probability, sample_weight=sample_weight)
-    merit, probability = _read_goal(metric, costs), _read_probability(probability)
-    share, weight = _read_rows(y, len(probability), sample_weight, classes)
+    merit = _read_goal(metric, costs)
+    probability, share, weight = _read_rows(y, probability, sample_weight, classes)
     order = np.argsort(probability)[::-1]
-    order = order[weight[order] > 0]
     probability, share, weight = probability[order], share[order], weight[order]
     # A rule takes a whole run of ties or none of it.
     ends = np.flatnonzero(np.append(probability[1:] != probability[:-1], True))
@@ -89,19 +90,14 @@ def _read_goal(metric: Any, costs: Any) -> Any:
     return lambda counts: counts.saving(*costs)
 
 
-def _read_probability(probability: Any) -> np.ndarray:
-    """Float32 stays so, since a float32 model compares its probabilities with the threshold in float32."""
-    array = as_numbers("probability", probability)
-    if not array.size or not (array.ndim == 1 or (array.ndim == 2 and array.shape[1] <= 2)):
+def _read_rows(y: Any, probability: Any, sample_weight: Any, classes: Any) -> tuple[Array, Array, Array]:
+    """The probability and the share of `classes[1]`, and the weight, of the rows that count."""
+    columns, counts = read_probability(probability)
+    n = len(columns)
+    if columns.shape[1] > 2:
         raise ValueError(
-            f"probability has shape {array.shape}; it needs (n,) or (n, 2), from one model of two classes."
+            f"probability has shape {columns.shape}; it needs (n,) or (n, 2), from one model of two classes."
         )
-    array = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
-    require("probability", array, (array >= 0) & (array <= 1), "it must lie between 0 and 1")
-    return array if array.ndim == 1 else array[:, -1]
-
-
-def _read_rows(y: Any, n: int, sample_weight: Any, classes: Any) -> tuple[Array, Array]:
     for name, values in (("y", y), ("sample_weight", sample_weight)):
         if np.shape(values) not in ((), (n,), (n, 1)):
             raise ValueError(
@@ -112,4 +108,7 @@ def _read_rows(y: Any, n: int, sample_weight: Any, classes: Any) -> tuple[Array,
         raise ValueError(
             f"A threshold needs two classes, and y has {len(labels):,}. Pass y == label for one."
         )
-    return share, np.ones(n) if weight is None else weight
+    counts &= weight > 0
+    if not counts.any():
+        raise ValueError("sample_weight is 0 in every row that has a probability. Give some of them weight.")
+    return columns[counts, -1], share[counts], weight[counts]

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxlogreg._boundary.checks import as_count, as_floats, require
+from jaxlogreg._boundary.checks import as_count
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.labels import read_labels
+from jaxlogreg._boundary.probabilities import read_probability
 from jaxlogreg._model.likelihood import likelihood_for
 from jaxlogreg._results.fit import Fit
 from jaxlogreg.plot._style import (
@@ -73,24 +74,21 @@ def calibration(
     y : array of shape (n,)
     probability : array of shape (n,) or (n, K)
         Of the second class, or of each, as from `predict_proba`. Use held-out ones, such as `cv.proba`.
+        Rows of NaN, which were never held out, do not count.
     bins : int
         Each holds about the same number of rows.
     classes : sequence, optional
         The fit's classes, if it was given an order or `y` lacks one of them.
     """
     require_aligned(y=y, probability=probability)
-    proba, bins = as_floats("probability", probability), as_count("bins", bins)
-    if proba.ndim not in (1, 2) or not proba.size:
-        raise ValueError(f"probability has shape {proba.shape}; it must be (rows,) or (rows, classes).")
-    require("probability", proba, (proba >= 0) & (proba <= 1), "it must lie between 0 and 1")
-    proba = proba.reshape(len(proba), -1)
+    (proba, counts), bins = read_probability(probability), as_count("bins", bins)
     codes, labels = read_labels(y, len(proba), classes)
     if codes.ndim != 1 or max(proba.shape[1], 2) != len(labels):
         raise ValueError(
             f"y has shape {codes.shape} and {len(labels)} classes, and probability has shape {proba.shape}. "
             "Pass one label a row, and one column a class; classes= lists any that y lacks."
         )
-    shares, ax = likelihood_for(len(labels)).shares(codes), axes(ax)
+    proba, shares, ax = proba[counts], likelihood_for(len(labels)).shares(codes[counts]), axes(ax)
     entries: list = [(ax.plot([0, 1], [0, 1], color=GREY, linestyle="--")[0], "perfect calibration")]
     shown = [-1] if len(labels) == 2 else range(len(labels))
     for place, colour, marker in zip(shown, colours(len(shown)), MARKERS * len(shown), strict=False):

@@ -11,7 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from jaxlogreg._boundary.labels import Labels
+from jaxlogreg._boundary.classes import Labels
 from jaxlogreg._boundary.problem import Problem, read_problem
 from jaxlogreg._boundary.schema import Schema
 from jaxlogreg._model.likelihood import Likelihood, likelihood_for

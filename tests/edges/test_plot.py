@@ -124,6 +124,14 @@ def test_calibration_has_wilsons_intervals(ax):
     np.testing.assert_allclose(np.array(bars.get_segments())[..., 1], expected, rtol=1e-6)
 
 
+def test_calibration_counts_only_the_rows_that_were_held_out(ax):
+    held_out = np.arange(len(X)) % 3 == 0
+    proba = jl.cross_validate(X, Y, l2=0.01, folds=held_out).proba
+    line = plot.calibration(Y, proba, bins=1, ax=ax).containers[0][0]
+    expected = [proba[held_out, 1].mean(), np.mean(Y[held_out] == CLASSES[1])]
+    np.testing.assert_allclose(line.get_xydata(), [expected])
+
+
 def test_gradient_check_marks_what_fails(ax):
     report = jl.check_gradients(X, Y, gradient=lambda vector: np.ones(3))
     plot.gradient_check(report, ax=ax)

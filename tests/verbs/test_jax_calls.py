@@ -33,6 +33,28 @@ def test_traced_data_is_judged_member_by_member():
     fits = jax.jit(jax.vmap(jl.fit))(Xs, ys)
     assert_within_tol(fits[:2], X, Y)
     assert fits.status[2:].tolist() == [jl.Status.INVALID, jl.Status.INVALID, jl.Status.SEPARATED]
+    called = jl.fit(X, Y).predict(X)
+    np.testing.assert_array_equal(fits[:2].predict(X), [called, 2 * called - 1])
+    assert [fit.classes.tolist() for fit in fits[:2]] == [[0, 1], [-1, 1]]
+    with pytest.raises(ValueError, match="others -1 and 1"):
+        _ = fits.classes
+
+
+def test_traced_labels_of_minus_one_and_one_come_back(tmp_path):
+    @jax.jit
+    def run(y):
+        path = jl.sweep(X, y, l2=[0.1, 0.01])
+        return path, path.classes, path.predict(X), path[1].predict(X, threshold=0.3)
+
+    y = 2 * Y - 1
+    (path, classes, labels, eager), exact = run(y), jl.sweep(X, y, l2=[0.1, 0.01])
+    jl.save(tmp_path / "path.npz", path)
+    for found in (classes, path.classes, jl.load(tmp_path / "path.npz").classes):
+        assert found.tolist() == [-1, 1]
+    np.testing.assert_array_equal(labels, exact.predict(X))
+    np.testing.assert_array_equal(eager, exact[1].predict(X, threshold=0.3))
+    np.testing.assert_allclose(jax.device_get(path).score(X, y), exact.score(X, y), rtol=1e-4)
+    assert "log-odds of 1 against -1" in repr(path)
 
 
 def test_a_softmax_lasso_sweep_predicts_and_scores_under_jit():

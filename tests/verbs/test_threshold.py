@@ -52,11 +52,19 @@ def test_proportions_and_class_order():
     assert jl.choose_threshold(["b", "a", "a"], [0.25, 0.5, 0.75], classes=["b", "a"]) == 0.375
 
 
+def test_rows_that_were_never_held_out_do_not_count():
+    y, positive = [1, 0, 1, 0, 1], np.array([np.nan, 0.25, 0.5, np.nan, 0.75])
+    for probability in (positive, np.column_stack([1 - positive, positive])):
+        assert jl.choose_threshold(y, probability) == 0.375
+
+
 @pytest.mark.parametrize(
     ("y", "probability", "keywords", "message"),
     [
         ([0, 1], [0.1, 1.2], {}, r"probability\[1\] is 1.2"),
-        ([0, 1], [0.1, np.nan], {}, r"probability\[1\] is nan"),
+        ([0, 1], [[0.9, 0.1], [0.5, np.nan]], {}, r"probability\[1, 1\] is nan"),
+        ([0, 1], [np.nan, np.nan], {}, "NaN in every row"),
+        ([0, 1], [0.1, np.nan], {"sample_weight": [0, 1]}, "0 in every row that has a probability"),
         ([0, 1, 1], [0.1, 0.2], {}, "each of 2 probabilities"),
         ([0, 1, 2], [0.1, 0.2, 0.3], {}, "needs two classes"),
         ([0, 1], np.full((2, 3), 1 / 3), {}, "one model of two classes"),
