@@ -114,10 +114,8 @@ class SparseSlabs:
         row, column, value = X
         value = value - basis.centre[column - 1]
         value = value if basis.scale is None else value / basis.scale[column - 1]
-        ones, first = (
-            jnp.full(self.rows, basis.ones, dtype),
-            jax.nn.one_hot(0, padded_width(self.d), dtype=dtype),
-        )
+        ones = jnp.full(self.rows, basis.ones, dtype)
+        first = jax.nn.one_hot(0, padded_width(self.d), dtype=dtype)
         return Entries(row, column, jnp.where(column > 0, value, 0).astype(dtype), ones, first)
 
 

@@ -117,11 +117,8 @@ class Streamed:
             used, slab = io_callback(
                 functools.partial(_fetch, words), shapes, self.handle, first, ordered=True
             )
-            return (
-                used,
-                jnp.asarray(False),
-                accumulate(functools.partial(of_block, slab), combine, used, total),
-            )
+            total = accumulate(functools.partial(of_block, slab), combine, used, total)
+            return used, jnp.asarray(False), total
 
         start = jnp.int32(1), jnp.asarray(True), zeros_for(of_block, words, np.int32(0))
         last, _, total = jax.lax.while_loop(lambda carry: carry[0] > 0, of_slab, start)

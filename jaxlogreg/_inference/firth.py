@@ -118,14 +118,10 @@ def _stationary(inputs: tuple[Task, Array], frame: _Frame, found: tuple, status:
 def _stationary_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     (inputs, frame, _, status), (theta, value) = primals, _stationary(*primals)
     # The gradient stays zero, so the point moves by the inverse of the whole Hessian times its change.
-    rise, change = jax.jvp(lambda inputs: frame.value_and_gradient(*inputs, theta), (inputs,), tangents[:1])[
-        1
-    ]
+    _, (rise, change) = jax.jvp(functools.partial(frame.value_and_gradient, theta=theta), inputs, tangents[0])
     hessian = jax.jacfwd(lambda theta: frame.value_and_gradient(*inputs, theta[None])[1][0])(theta[0])
     directions = frame.jeffreys.directions
     step = jnp.linalg.solve(frame.jeffreys.project(hessian), jnp.tensordot(directions, change[0], 2))
     known = jnp.where(status == Status.CONVERGED.value, 1, jnp.nan)
-    return (theta, value), (
-        -known * jnp.tensordot(step, directions, 1)[None],
-        known * rise.astype(value.dtype),
-    )
+    move = -jnp.tensordot(step, directions, 1)[None]
+    return (theta, value), (known * move, known * rise.astype(value.dtype))

@@ -64,10 +64,8 @@ class Profile(NamedTuple):
             if not np.isnan(ends).any():
                 break
             short = settled & (root < z)
-            inside, outside = (
-                np.where(short, at, inside),
-                np.where(short, outside, np.where(settled, at, target)),
-            )
+            inside = np.where(short, at, inside)
+            outside = np.where(short, outside, np.where(settled, at, target))
             highest = np.minimum(outside, np.where(short, 3 * at, np.inf))
             wanted = np.where((wanted > inside) & (wanted < highest), wanted, (inside + highest) / 2)
             wanted, force = np.where(np.isnan(ends), wanted, ends), np.where(settled, force, 0)

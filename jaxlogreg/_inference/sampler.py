@@ -47,7 +47,7 @@ class Sampler:
         self.study, self.draws, self.rng, self.progress = study, draws, np.random.default_rng(seed), progress
         self.chains = 16 if draws >= 16 * _LENGTH else 8 if draws >= 8 * _LENGTH else 4
         self.target = Target(
-            jax.device_put(_narrowed(study, mode)), study.members(), study.size, mode.theta, mode.root
+            jax.device_put(_narrowed(study, mode)), study.members, study.size, mode.theta, mode.root
         )
         # One block is too small for XLA to share among cores. Their number must not change the draws.
         self.teams = 2 if study.objective.blocks.used is None and jax.default_backend() == "cpu" else 1
@@ -92,10 +92,8 @@ class Sampler:
         self._rounds(1, 1.5, "warm-up")
         for window in _WINDOWS:
             rounds = self._rounds(window // (ROUND * self.chains), 0.6, "warm-up")
-            if (
-                self._whiten(*(np.concatenate(parts) for parts in list(zip(*rounds, strict=True))[:2]))
-                < _SETTLED
-            ):
+            positions, gradients, _, _ = zip(*rounds, strict=True)
+            if self._whiten(np.concatenate(positions), np.concatenate(gradients)) < _SETTLED:
                 break
             self._rounds(1, 1.5, "warm-up")
 

@@ -1,5 +1,6 @@
 """One model on one float64 working copy, and the quadratic that fits its objective at the minimum."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -66,12 +67,13 @@ class Study(NamedTuple):
         """The coordinates that hold a parameter."""
         return np.arange(not self.objective.model.fit_intercept, 1 + len(self.basis.centre))
 
-    def members(self, count: int = 1) -> Members:
-        return Members(np.zeros(count, np.int32), np.broadcast_to(self.ridge, (count, len(self.ridge))), None)
+    @property
+    def members(self) -> Members:
+        return Members(np.zeros(1, np.int32), self.ridge[None], None)
 
     def quadratic(self, theta: Float[Array, "C p"]) -> tuple[Quadratic, Float[Array, " m"]]:
         """The quadratic at `theta`, and the summed objective's gradient along its `root`."""
-        value, gradient, hessian = derivatives(self.objective, self.members(), theta)
+        value, gradient, hessian = derivatives(self.objective, self.members, theta)
         root, log_det = self._root(hessian)
         slopes = self.size * np.tensordot(root, gradient, 2)
         return Quadratic(theta, float(value), hessian, root, log_det), slopes
@@ -89,9 +91,7 @@ class Study(NamedTuple):
         classes, terms = class_directions(self.objective.model.likelihood), self.terms
         shape, gram = (len(classes), len(terms)), classes @ classes.T
         free = np.einsum("ac,cpkq,bk->apbq", classes, hessian[:, terms][..., terms], classes, optimize=True)
-        free = (free + np.einsum("ab,pq->apbq", gram, np.diag(2 * self.ridge[terms]))).reshape(
-            2 * (np.prod(shape),)
-        )
+        free = free.reshape(math.prod(shape), -1) + np.kron(gram, np.diag(2 * self.ridge[terms]))
         scale = np.sqrt(np.diag(free))
         scale = np.where(scale > 0, scale, 1)
         # SciPy has a BLAS of its own, whose idle threads would spin against NumPy's.

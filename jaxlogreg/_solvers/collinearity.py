@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxlogreg._arrays import Array, pad_to, pick
 from jaxlogreg._design import matrix
-from jaxlogreg._solvers.span import rounding, span_of
+from jaxlogreg._solvers.rank import rounding, split_by_rank
 from jaxlogreg._task import Solution, Status, Task
 
 # Below this `tol`, the objective's own rounding is all that is left to judge.
@@ -32,12 +32,12 @@ def may_lose_digits(X: matrix.Matrix, theta: Float[Array, "members C 1+d"], tol:
     return terms.min(0) > max(tol, FINEST_TOL) ** 0.5 / _EPS
 
 
-class Member:
-    """One member at the point `theta`, seen through the columns that no L1 penalty holds back."""
+class Columns:
+    """The columns that no L1 penalty holds back, as one member sees them at the point `theta`."""
 
     def __init__(self, task: Task, index: int, theta: Float[Array, "C 1+d"]) -> None:
         lane = task.lane[[index]]
-        self.task, self.index, self.theta = task, index, theta
+        self.task, self.theta = task, theta
         self.y, self.weight = pick(task.y, lane)[0], pick(task.weight, lane)[0]
         self.ridge, self.lasso = task.ridge([index])[0], task.lasso([index])[0]
         self.columns, self.X = np.arange(len(self.ridge)), task.X
@@ -97,9 +97,8 @@ class Member:
         too_large = len(columns) > _MOST_COLUMNS or np.prod(task.X.shape) > _MOST_WHITENED_ENTRIES
         if too_large or not len(columns) or not matrix.is_in_memory(task.X):
             return None
-        misfit = (
-            1 if task.model.is_custom else (task.model.likelihood.shares(self.y) * (1 - self._proba())).sum(1)
-        )
+        shares = task.model.likelihood.shares(self.y)
+        misfit = 1 if task.model.is_custom else (shares * (1 - self._proba())).sum(1)
         influence = self.weight * (misfit + 1e-12)
         whitening, inverse, ridge = self._whitening(np.sqrt(influence)[:, None])
         # The new columns take the places of the old, so that the same compiled program serves.
@@ -123,9 +122,8 @@ class Member:
         faint = stand_ins.sum() - stand_ins.max()
         magnitude = np.hypot(*matrix.column_moments(task.X, influence[None]))
         blur = influence.sum() * ((_EPS / 2 * theta[:, 1:] * magnitude) ** 2).sum()
-        if solution.status[0] == Status.CONVERGED and faint + blur > max(tol, FINEST_TOL) * abs(
-            solution.objective[0]
-        ):
+        allowed = max(tol, FINEST_TOL) * abs(solution.objective[0])
+        if solution.status[0] == Status.CONVERGED and faint + blur > allowed:
             solution.status[0] = Status.STALLED
         return solution
 
@@ -140,7 +138,7 @@ class Member:
         # The first row is the intercept's share of each column, and the rest is what the intercept leaves.
         means, rest = triangle[0, 1:] / triangle[0, 0], triangle[1:, 1:]
         centred, shift = np.linalg.norm(triangle[:, 1:], axis=0), np.linalg.norm(root) * abs(self.centre)
-        basis = span_of(rest, rounding(shift, centred)[None]).whitening
+        basis = split_by_rank(rest, rounding(shift, centred)[None]).whitening
         # One more rotation makes the L2 penalty a sum over coordinates again.
         _, strengths, rotation = np.linalg.svd(np.sqrt(ridge)[:, None] * basis, full_matrices=False)
         basis = pad_to(basis @ rotation.T, len(ridge))

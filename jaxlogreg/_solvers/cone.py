@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array
 from jaxlogreg._design import matrix
-from jaxlogreg._solvers.span import dense_rows, rounding, span_of
+from jaxlogreg._solvers.rank import rounding, split_by_rank
 
 _FEW_ROWS = 600
 _MOST_PARAMETERS = 512
@@ -39,6 +39,12 @@ class Labelled(NamedTuple):
 
     def logits(self, theta: Float[Array, "C 1+d"]) -> Float[Array, "m C"]:
         return matrix.product(self.X, theta[:, 1:].T)[self.rows] + theta[:, 0] * self.fit_intercept
+
+    def dense(self, rows: Array) -> Float[Array, "rows 1+d"]:
+        """Some rows in float64, after the intercept's column."""
+        part = matrix.take_rows(self.X, rows)
+        part = part.toarray() if matrix.is_sparse(part) else part
+        return np.concatenate([np.full((len(part), 1), float(self.fit_intercept)), part], 1)
 
     def rows_by_class(self, most: int) -> list[Array]:
         """Up to `most` rows of each class, evenly spread."""
@@ -70,26 +76,26 @@ def is_separated(data: Labelled) -> bool:
 
 def _judge(data: Labelled, held: Array, reach: Array) -> tuple[bool, Bool[Array, " m"]]:
     """Whether the rows in `held` are separated, and the rows to which that answer may not carry over."""
-    raw = dense_rows(data.X, held, data.fit_intercept)
+    raw = data.dense(held)
     centre, scale = _typical(raw, reach)
     # A row's length does not matter to separation, and at length 1 an outlier hides no other row.
     rows = (raw - centre) / scale
     length = np.linalg.norm(rows, axis=1, keepdims=True)
     length[length == 0] = 1
     rows, noise = rows / length, rounding(raw / scale, rows) / length
-    span = span_of(rows, noise)
+    split = split_by_rank(rows, noise)
 
     def logits(directions: Array) -> Array:
         theta = directions / scale
         theta[:, 0] -= theta @ centre
         return data.logits(theta)
 
-    found = _direction(rows, noise, span.whitening, data.belongs[held])
+    found = _direction(rows, noise, split.whitening, data.belongs[held])
     if found is not None:
         tie = 4 * (noise @ abs(found).T).max()
         return True, least_margins(logits(found), data.belongs[data.rows]) < -tie
     # Two patternless mixtures stand for all the directions that these rows leave open.
-    open_ = np.sin(np.arange(1, 1 + 2 * span.null.shape[1]) ** 2).reshape(2, -1) @ span.null.T
+    open_ = np.sin(np.arange(1, 1 + 2 * split.null.shape[1]) ** 2).reshape(2, -1) @ split.null.T
     if not open_.any():
         return False, np.zeros(len(data.rows), bool)
     return False, (abs(logits(open_)) > 4 * (noise @ abs(open_).T).max(0)).any(1)

@@ -73,8 +73,8 @@ class Landscape(NamedTuple):
 
 def first_walker(optimizer: Any, landscape: Landscape, theta: Array) -> Walker:
     position = landscape.position(theta)
-    state = jax.tree.map(jnp.asarray, optimizer.init(position))
-    return _typed_like(*[Walker(position, state, jnp.zeros((), theta.dtype))] * 2)
+    walker = jax.tree.map(jnp.asarray, Walker(position, optimizer.init(position), jnp.zeros((), theta.dtype)))
+    return _typed_like(walker, walker)
 
 
 def update(optimizer: Any, landscape: Landscape, walker: Walker, slope: tuple, share: float = 1) -> Walker:

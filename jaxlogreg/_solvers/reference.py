@@ -7,6 +7,7 @@ before its gap is. This costs about as much as a few dozen of its steps, and it 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float, Int
 
 from jaxlogreg._arrays import Array, namespace
@@ -40,7 +41,7 @@ def solve_closely(task: Task, tol: Array, host: bool) -> Solution:
 def reference_from(task: Task, tol: Array, solution: Solution, problem: Unscaled, host: bool) -> Reference:
     # A host solve may have summed its objective in float32; a traced one had better coordinates than these.
     minimum = measure(problem, solution.theta)[0] if host else solution.objective
-    xp = namespace() if host else jnp
+    xp = np if host else jnp
     minimum, spare = xp.asarray(minimum), tol - _slack(task, tol)
     allowed = xp.where(spare > 0, spare * abs(minimum), -xp.inf).astype(minimum.dtype)
     # A caller's functions need not be convex, and then a lower point need not be stationary.

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design.matrix import is_in_memory
 from jaxlogreg._solvers import separation
-from jaxlogreg._solvers.collinearity import FINEST_TOL, Member, may_lose_digits
+from jaxlogreg._solvers.collinearity import FINEST_TOL, Columns, may_lose_digits
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.shapes import solve_by_shape
@@ -88,14 +88,13 @@ class _Review:
         """Solve again, on orthogonal columns, where nearly collinear ones may have hidden a lower point."""
         task, solution = self.task, self.solution
         blurred = self._is_blurred(solution.theta)
-        if not (solution.status | self.singular | blurred).any():
+        if not ((solution.status != Status.CONVERGED) | self.singular | blurred).any():
             return
-        ended = (solution.status <= Status.STALLED) & (solution.status != Status.MAX_STEPS)
-        ended &= ~pick(self.lacks_class, task.lane)
-        stalled = solution.status == Status.STALLED
-        for index in np.flatnonzero(
-            ended & (stalled | blurred | self._clear_repeats(ended & ~stalled))
-        ).tolist():
+        bounded = ~pick(self.lacks_class, task.lane)
+        stalled = bounded & (solution.status == Status.STALLED)
+        converged = bounded & (solution.status == Status.CONVERGED)
+        doubted = stalled | (converged & blurred) | self._clear_repeats(converged)
+        for index in np.flatnonzero(doubted).tolist():
             self._whiten_from(index, solution.theta[index], self._solve)
             # Rows that an early step threw far out have no curvature to lead back. Start again, gently.
             if solution.status[index] == Status.STALLED and self.tol >= FINEST_TOL:
@@ -109,8 +108,8 @@ class _Review:
         """Solve one member on orthogonal columns, and again while that gains but leaves doubt."""
         solution = self.solution
         for _ in range(_MOST_WHITENINGS):
-            member, spent = Member(self.task, index, theta), solution.steps[[index]]
-            new = member.solve_whitened(functools.partial(solve, spent=spent), self.tol)
+            columns, spent = Columns(self.task, index, theta), solution.steps[[index]]
+            new = columns.solve_whitened(functools.partial(solve, spent=spent), self.tol)
             before, after = solution.objective[index], np.inf if new is None else new.objective[0]
             gains = before - after > self.tol * abs(before)
             # A point that fits the rounding in X can be lower than the optimum without being better.
@@ -118,7 +117,7 @@ class _Review:
             if new is None or not (gains or (holds and new.status[0] == Status.CONVERGED)):
                 solution.status[index] = Status.STALLED
                 return
-            self._write([index], new)
+            self.solution.write([index], new)
             if not (gains and (new.status[0] == Status.STALLED or self.singular[index])):
                 return
             theta, solve = new.theta[0], self._solve
@@ -136,19 +135,16 @@ class _Review:
         """Unmark the chosen members that are singular only as columns repeat, and return the others."""
         singular = self.singular
         for index in np.flatnonzero(chosen & singular).tolist():
-            singular[index] = not Member(self.task, index, self.solution.theta[index]).only_repeats()
+            singular[index] = not Columns(self.task, index, self.solution.theta[index]).only_repeats()
         return chosen & singular
 
     def _resume(self, chosen: Flags, detect: bool) -> None:
         """Carry on with some members from where they are."""
         if chosen.any():
             task = self.task.select(np.flatnonzero(chosen), self.solution.theta[chosen])
-            self._write(chosen, self._solve(task, self.solution.steps[chosen], detect))
+            self.solution.write(chosen, self._solve(task, self.solution.steps[chosen], detect))
 
     def _solve(self, task: Task, spent: Array, detect: bool = False) -> Solution:
         settings = dataclasses.replace(self.settings, max_steps=self.settings.max_steps - int(spent.max()))
         solution = solve_by_shape(task, self.tol, settings, self.progress, detect)
         return solution._replace(steps=spent + solution.steps)
-
-    def _write(self, members: Array, new: Solution) -> None:
-        self.solution.write(members, new)

@@ -18,6 +18,7 @@ from jaxlogreg._solvers.descent import Course, Plan, Run
 from jaxlogreg._solvers.history import history_rows
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.reference import Reference, reference_from, solve_closely
+from jaxlogreg._solvers.separation import free_columns
 from jaxlogreg._solvers.unscaled import unscaled
 from jaxlogreg._task import Settings, Solution, Status, Task, Trail
 
@@ -119,6 +120,6 @@ def _solution(task: Task, tol: Array, course: Course, run: Run, trail: Trail | N
     status = xp.where(reference.status == Status.SEPARATED, Status.SEPARATED, status)
     status = xp.where(xp.isfinite(objective) & (reference.status != Status.INVALID), status, Status.INVALID)
     if task.model.has_gauge:
-        free = xp.concatenate([xp.ones((len(theta), 1), bool), task.ridge() + task.lasso() == 0], 1)
+        free = xp.concatenate([xp.ones((len(theta), 1), bool), free_columns(task)], 1)
         theta = centred(theta, free[:, None])
     return Solution(theta, objective, status.astype("int32"), run.steps, trail)

@@ -65,6 +65,7 @@ def infer(
     """
     if not isinstance(cov, str) or cov not in ("hessian", "robust"):
         raise ValueError(f'cov is {cov!r}; pass "hessian" or "robust". For clustered errors, pass groups=.')
+    firth = as_flag("firth", firth)
     require_aligned(X=X, y=y, groups=groups)
     problem = read_study("infer", X, y, keywords, groups)
     if groups is not None:
@@ -72,7 +73,7 @@ def infer(
     with numerics(host=True), quiet_blas(parameter_count(problem)):
         task, _ = task_for(problem, NO_PENALTY, NO_PENALTY)
         with naming_dependence(problem, _DEPENDENT):
-            fit, study, minimum = (_firth if as_flag("firth", firth) else _maximum_likelihood)(problem, task)
+            fit, study, minimum = _firth(problem) if firth else _maximum_likelihood(problem, task)
         warn_of_failures(fit.status)
         root = minimum.root if cov == "hessian" else robust_root(study, minimum, task, groups)
         log_likelihood = -study.size * minimum.value
@@ -100,10 +101,8 @@ def _read_clusters(groups: Any, problem: Problem) -> np.ndarray:
 
 
 def _maximum_likelihood(problem: Problem, task: Task) -> tuple[Fit, Study, Quadratic]:
-    likelihood, fit = (
-        problem.model.likelihood,
-        run(problem, NO_PENALTY, NO_PENALTY, read_solving(problem, {})),
-    )
+    likelihood = problem.model.likelihood
+    fit = run(problem, NO_PENALTY, NO_PENALTY, read_solving(problem, {}))
     raise_if_separated(problem, NO_PENALTY, NO_PENALTY, fit.params, fit.status)
     study = Study.of(task, float(problem.weight.sum()))
     theta = study.basis.from_caller(likelihood.pack(fit.params))
@@ -113,7 +112,7 @@ def _maximum_likelihood(problem: Problem, task: Task) -> tuple[Fit, Study, Quadr
     return fit, study, minimum
 
 
-def _firth(problem: Problem, task: Task) -> tuple[Fit, Study, Quadratic]:
+def _firth(problem: Problem) -> tuple[Fit, Study, Quadratic]:
     fit, study = run_firth(problem, read_solving(problem, {}))
     assert study is not None
     return fit, study, study.quadratic(study.basis.from_caller(problem.model.likelihood.pack(fit.params)))[0]

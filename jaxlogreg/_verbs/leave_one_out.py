@@ -14,11 +14,11 @@ from jaxlogreg._boundary.batch import Layout, task_for
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.settings import Solving
 from jaxlogreg._design.matrix import on_host
+from jaxlogreg._inference.criteria import Evidence, LeaveOneOut
+from jaxlogreg._inference.expansion import Spans, expand
 from jaxlogreg._model.params import Params
 from jaxlogreg._results.fit import Fit
 from jaxlogreg._results.scores import row_scores, score
-from jaxlogreg._solvers.criteria import Evidence, LeaveOneOut
-from jaxlogreg._solvers.expansion import Spans, expand
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._verbs.held_out import HeldOut
 from jaxlogreg._verbs.run import run

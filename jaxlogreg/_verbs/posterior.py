@@ -163,11 +163,8 @@ def _mode(problem: Problem, prior: Prior) -> tuple[Study, Quadratic, Array]:
     state = settle(NEWTON, study.objective, study.ridge, study.basis.from_caller(start), _TOL, _MOST_STEPS)
     theta, status = state.theta[0], state.status[0]
     with naming_dependence(problem, _DEPENDENT):
-        return (
-            study,
-            study.sharpened(theta) if status == Status.CONVERGED else study.quadratic(theta)[0],
-            status,
-        )
+        mode = study.sharpened(theta) if status == Status.CONVERGED else study.quadratic(theta)[0]
+    return study, mode, status
 
 
 def _start(problem: Problem, task: Task, prior: Prior) -> Array:
@@ -194,11 +191,10 @@ def _start(problem: Problem, task: Task, prior: Prior) -> Array:
 
 
 def _doubts(draws: Draws) -> str:
-    rhat = np.nanmax(draws.rhat)
+    rhat, ess = np.nanmax(draws.rhat), draws.least_ess
     doubts = {
         f"R-hat reaches {rhat:.3f}, above {HIGHEST_RHAT} (raise draws)": rhat > HIGHEST_RHAT,
-        f"an effective sample size is {draws.least_ess:.0f}, below {LEAST_ESS} (raise draws)": draws.least_ess
-        < LEAST_ESS,
+        f"an effective sample size is {ess:.0f}, below {LEAST_ESS} (raise draws)": ess < LEAST_ESS,
         f"{draws.divergences:,} trajectories diverged (lower prior_scale)": draws.divergences > 0,
     }
     return ", and ".join(doubt for doubt, holds in doubts.items() if holds)

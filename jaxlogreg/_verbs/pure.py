@@ -13,6 +13,7 @@ from jaxlogreg._boundary.checks import as_numbers, require
 from jaxlogreg._boundary.features import as_jax_matrix
 from jaxlogreg._boundary.limits import check_hessian
 from jaxlogreg._boundary.point import LossKeywords, read_point
+from jaxlogreg._boundary.settings import refuse_unknown
 from jaxlogreg._model import link
 from jaxlogreg._model.params import Params
 from jaxlogreg._objective import direct_loss
@@ -59,20 +60,21 @@ def loss(params: Params, X: Any, y: Any, **keywords: Unpack[LossKeywords]) -> Ar
     -------
     A scalar. It is NaN if a traced argument is invalid.
     """
-    return _evaluate(_loss, params, X, y, keywords)
+    return _evaluate("loss", _loss, params, X, y, keywords)
 
 
 def gradient(params: Params, X: Any, y: Any, **keywords: Unpack[LossKeywords]) -> Params:
     """`jax.grad` of `loss`, as `Params`. The derivative of the L1 penalty at 0 is 0."""
-    return _evaluate(_gradient, params, X, y, keywords)
+    return _evaluate("gradient", _gradient, params, X, y, keywords)
 
 
 def hessian(params: Params, X: Any, y: Any, **keywords: Unpack[LossKeywords]) -> Array:
     """`jax.hessian` of `loss`, as one matrix ordered as `params.ravel()`."""
-    return _evaluate(_hessian, params, X, y, keywords)
+    return _evaluate("hessian", _hessian, params, X, y, keywords)
 
 
-def _evaluate(function: Callable, params: Any, X: Any, y: Any, keywords: Any) -> Any:
+def _evaluate(verb: str, function: Callable, params: Any, X: Any, y: Any, keywords: Any) -> Any:
+    refuse_unknown(verb, keywords, LossKeywords.__annotations__)
     params, task, host = read_point(params, X, y, keywords)
     with numerics(host):
         result = function(params, task.replace(X=as_jax_matrix(task.X, params.coef.dtype)))

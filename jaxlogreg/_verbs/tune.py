@@ -13,8 +13,8 @@ from jaxlogreg._boundary.problem import Problem, read_problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
 from jaxlogreg._boundary.settings import Keywords, Solving, read_solving, refuse_unknown
 from jaxlogreg._design.matrix import column_moments
+from jaxlogreg._inference.expansion import Spans
 from jaxlogreg._results.fit import Fit
-from jaxlogreg._solvers.expansion import Spans
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._verbs.grids import read_grid
 from jaxlogreg._verbs.leave_one_out import Criteria, as_host

@@ -134,10 +134,7 @@ class Reference:
         if not self.task.model.is_custom:
             forms = [ClosedForm(self.task, point) for point in points]
             products = [list(map(form.product, along)) for form, along in zip(forms, directions, strict=True)]
-            comparisons["gradient, closed form"] = (
-                [form.gradient() for form in forms],
-                gradient,
-                size.gradient,
-            )
+            gradients = [form.gradient() for form in forms]
+            comparisons["gradient, closed form"] = (gradients, gradient, size.gradient)
             comparisons["hessian, closed form"] = (products, hessian, size.hessian)
         return {name: float(relative_error(*comparisons[name]).max()) for name in sorted(comparisons)}

@@ -100,10 +100,8 @@ class Expansion:
             values[..., 0], values[..., 1 : 1 + len(span.columns)] = intercept, columns[..., span.columns]
             return values
 
-        self.ridge, self.active = (
-            on_span(0, self.column_ridge, l2),
-            on_span(task.model.fit_intercept, active, True),
-        )
+        self.ridge = on_span(0, self.column_ridge, l2)
+        self.active = on_span(task.model.fit_intercept, active, True)
         # The classes' common direction moves no probability, so it is left out.
         self.gauge = self.active.all(0) & task.model.has_gauge
         self.logits = matrix.product(task.X, theta[:, 1:].T).T + theta[:, :1]
@@ -119,6 +117,7 @@ class Expansion:
         self.inverse, self.log_det = self._inverted(np.ascontiguousarray(hessian))
 
     def _inverted(self, hessian: np.ndarray) -> tuple[Float[np.ndarray, "C width C width"], float]:
+        """The classes' common direction is filled in to make the Hessian invertible, and taken out again."""
         C, gauge, active = len(hessian), np.flatnonzero(self.gauge), np.flatnonzero(self.active)
         fill = np.einsum("kjkj->j", hessian)[gauge] / C
         hessian[:, gauge, :, gauge] += fill[:, None, None] / C
@@ -129,9 +128,8 @@ class Expansion:
             inverse = np.zeros_like(flat)
             inverse[np.ix_(active, active)], log_det = _pseudo_inverse(flat[np.ix_(active, active)])
         inverse, filled = inverse.reshape(hessian.shape), fill + 2 * self.ridge[gauge]
-        inverse[:, gauge, :, gauge] -= (np.divide(1, filled, where=filled > 0, out=0 * filled) / C)[
-            :, None, None
-        ]
+        unfill = np.divide(1, C * filled, where=filled > 0, out=np.zeros_like(filled))
+        inverse[:, gauge, :, gauge] -= unfill[:, None, None]
         return inverse, log_det - np.log(filled[filled > 0]).sum()
 
     def solve(self, vector: Float[np.ndarray, "*batch C width"]) -> Float[np.ndarray, "*batch C width"]:

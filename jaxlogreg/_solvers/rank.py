@@ -1,4 +1,4 @@
-"""What some rows of X span, once rounding in the caller's numbers is set aside. NumPy only."""
+"""The rank of some rows of X, once rounding in the caller's numbers is set aside. NumPy only."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,6 @@ import scipy.linalg
 from jaxtyping import Float
 
 from jaxlogreg._arrays import Array
-from jaxlogreg._design.matrix import Matrix, is_sparse, take_rows
 
 
 def rounding(raw: Array, centred: Array) -> Array:
@@ -15,21 +14,14 @@ def rounding(raw: Array, centred: Array) -> Array:
     return 4 * np.finfo(np.float64).eps * abs(raw) + 1e-13 * abs(centred)
 
 
-def dense_rows(X: Matrix, rows: Array, fit_intercept: bool) -> Float[Array, "rows 1+d"]:
-    """Some rows in float64, after the intercept's column."""
-    part = take_rows(X, rows)
-    part = part.toarray() if is_sparse(part) else part
-    return np.concatenate([np.full((len(part), 1), float(fit_intercept)), part], 1)
-
-
-class Span(NamedTuple):
+class Split(NamedTuple):
     """A matrix times `whitening` has orthonormal columns, and times `null` is zero but for rounding."""
 
     whitening: Float[Array, "p rank"]
     null: Float[Array, "p p-rank"]
 
 
-def span_of(matrix: Float[Array, "rows p"], noise: Float[Array, "rows p"]) -> Span:
+def split_by_rank(matrix: Float[Array, "rows p"], noise: Float[Array, "rows p"]) -> Split:
     """A column that the others reproduce to within its `noise` depends on them."""
     unit = np.linalg.norm(noise, axis=0)
     unit[unit == 0] = 1
@@ -39,4 +31,4 @@ def span_of(matrix: Float[Array, "rows p"], noise: Float[Array, "rows p"]) -> Sp
     square, inverse = np.eye(p), np.empty((p, p))
     square[:rank] = triangle[:rank]
     inverse[order] = scipy.linalg.lapack.dtrtri(square)[0]
-    return Span(*np.hsplit(inverse / unit[:, None], [rank]))
+    return Split(*np.hsplit(inverse / unit[:, None], [rank]))

@@ -12,9 +12,9 @@ from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, namespace
 from jaxlogreg._design import matrix
+from jaxlogreg._inference.expansion import Expansion, per_row
 from jaxlogreg._model.evidence import log_evidence
 from jaxlogreg._model.likelihood import Likelihood
-from jaxlogreg._solvers.expansion import Expansion, per_row
 
 # Keeps the step finite for a row that alone determines some coefficient.
 _SLACK = 1e-10
