@@ -1,6 +1,7 @@
 """Broadcasting a problem and its strengths into the flat list of members that the solvers take."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -12,38 +13,52 @@ from jaxlogreg._arrays import Array, is_traced, namespace
 from jaxlogreg._boundary.checks import broadcast_shapes
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._design.matrix import column_moments
+from jaxlogreg._model.model import Model
 from jaxlogreg._task import Task
 
 
 class Layout(NamedTuple):
-    """The shape of a batch. Members are listed with `path_axis`, along which only strengths change, last."""
+    """The shape of a batch, and the order of its members.
+
+    A path is a run of members along `path_axis`, over which only strengths change. That axis is listed last.
+    """
 
     shape: tuple[int, ...]
     path_axis: int | None = None
 
+    @property
+    def path_length(self) -> int:
+        return 1 if self.path_axis is None else self.shape[self.path_axis]
+
+    @property
+    def _is_in_order(self) -> bool:
+        return self.path_axis in (None, len(self.shape) - 1)
+
     def flatten(self, array: Array, trailing: int = 0) -> Array:
         """`(*#batch, ...)` as `(members, ...)`."""
-        xp, rest = namespace(array), array.shape[array.ndim - trailing :]
+        rest = array.shape[array.ndim - trailing :]
         if array.shape != self.shape + rest:
-            array = xp.broadcast_to(array, self.shape + rest)
-        if self.path_axis is not None:
-            array = xp.moveaxis(array, self.path_axis, len(self.shape) - 1)
+            array = namespace(array).full(self.shape + rest, array, array.dtype)
+        if not self._is_in_order:
+            array = namespace(array).moveaxis(array, self.path_axis, len(self.shape) - 1)
         return array.reshape(math.prod(self.shape), *rest)
 
     def restore(self, array: Array) -> Array:
         """`(members, ...)` as `(*batch, ...)`."""
-        if self.path_axis is None:
+        if self._is_in_order:
             return array.reshape(self.shape + array.shape[1:])[()]
         others = [size for axis, size in enumerate(self.shape) if axis != self.path_axis]
-        array = array.reshape(*others, self.shape[self.path_axis], *array.shape[1:])
+        array = array.reshape(*others, self.path_length, *array.shape[1:])
         return namespace(array).moveaxis(array, len(others), self.path_axis)
 
 
 def layout_of(problem: Problem, l1: Array, l2: Array) -> Layout:
-    lanes = problem.lane_shape
-    shape = broadcast_shapes(
-        {"l1": l1.shape, "l2": l2.shape, "the leading axes of y and sample_weight": lanes}
-    )
+    return _layout(l1.shape, l2.shape, problem.lane_shape)
+
+
+@functools.lru_cache
+def _layout(l1: tuple[int, ...], l2: tuple[int, ...], lanes: tuple[int, ...]) -> Layout:
+    shape = broadcast_shapes({"l1": l1, "l2": l2, "the leading axes of y and sample_weight": lanes})
     if 0 in shape:
         raise ValueError(f"The batch has shape {shape}, with no members. Give at least one value of each.")
     lanes = (1,) * (len(shape) - len(lanes)) + lanes
@@ -51,27 +66,25 @@ def layout_of(problem: Problem, l1: Array, l2: Array) -> Layout:
     return Layout(shape, max(paths, key=lambda axis: shape[axis], default=None))
 
 
-def task_for(problem: Problem, l1: Array, l2: Array, start: Array | None = None) -> tuple[Task, Layout]:
-    """The members for checked strengths. Call it inside `numerics`."""
-    layout, lanes = layout_of(problem, l1, l2), Layout(problem.lane_shape)
+def lanes_of(problem: Problem, layout: Layout) -> tuple[Array, Array, np.ndarray]:
+    """The labels and the weights, each as `(1 or lanes, n)`, and the lane of each member."""
+    lanes = Layout(problem.lane_shape)
     y, weight = (
         array.reshape(1, -1) if array.size == array.shape[-1] else lanes.flatten(array, 1)
         for array in (problem.y, problem.weight)
     )
+    return y, weight, layout.flatten(np.arange(math.prod(lanes.shape), dtype=np.int32).reshape(lanes.shape))
+
+
+def task_for(problem: Problem, l1: Array, l2: Array, start: Array | None = None) -> tuple[Task, Layout]:
+    """The members for checked strengths. Call it inside `numerics`."""
+    layout = layout_of(problem, l1, l2)
+    y, weight, lane = lanes_of(problem, layout)
     if problem.class_weight is not None:
         y, weight = _with_class_weights(problem, y, weight)
-    weight = _normalized(weight)
-    if start is not None:
-        if broadcast_shapes({"init": start.shape[:-2], "the batch": layout.shape}) != layout.shape:
-            raise ValueError(f"init is a batch {start.shape[:-2]}; pass one fit, or one for each member.")
-        start = start[None] if start.ndim == 2 else layout.flatten(start, 2)
-    penalty_weight = problem.penalty_weight
-    model = dataclasses.replace(
-        problem.model,
-        has_lasso=is_traced(l1) or bool(l1.any()),
-        has_free_columns=is_traced(l1, l2, penalty_weight) or not ((l1 + l2).all() and penalty_weight.all()),
-    )
-    numbers = [y, weight, problem.offset, penalty_weight[None], layout.flatten(l1), layout.flatten(l2), start]
+    numbers = [y, _normalized(weight), problem.offset, problem.penalty_weight[None], layout.flatten(l1)]
+    numbers += [layout.flatten(l2), None if start is None else _flat_start(start, layout)]
+    model = _model_for(problem, l1, l2)
     if not problem.host:
         numbers = jax.tree.map(lambda array: jnp.asarray(array, problem.dtype), numbers)
     y, weight, offset, l1_weight, l1, l2, start = numbers
@@ -80,11 +93,28 @@ def task_for(problem: Problem, l1: Array, l2: Array, start: Array | None = None)
         spread = column_moments(problem.X, weight if problem.host else _usable(weight))[1]
         spread = spread + (spread == 0)
         l1_weight, l2_weight = l1_weight * spread, l2_weight * spread**2
-    lane = layout.flatten(np.arange(math.prod(lanes.shape), dtype=np.int32).reshape(lanes.shape))
-    length = 1 if layout.path_axis is None else layout.shape[layout.path_axis]
-    return Task(
-        problem.X, y, weight, offset, l1_weight, l2_weight, lane, l1, l2, start, model, length
-    ), layout
+    task = Task(
+        problem.X, y, weight, offset, l1_weight, l2_weight, lane, l1, l2, start, model, layout.path_length
+    )
+    return task, layout
+
+
+def _model_for(problem: Problem, l1: Array, l2: Array) -> Model:
+    """The model, with what the strengths rule out. A traced one rules out nothing."""
+    weight = problem.penalty_weight
+    return dataclasses.replace(
+        problem.model,
+        has_lasso=is_traced(l1) or bool(np.count_nonzero(l1)),
+        has_free_columns=is_traced(l1, l2, weight) or not ((l1 + l2).all() and weight.all()),
+    )
+
+
+def _flat_start(start: Array, layout: Layout) -> Array:
+    if start.ndim == 2:
+        return start[None]
+    if broadcast_shapes({"init": start.shape[:-2], "the batch": layout.shape}) != layout.shape:
+        raise ValueError(f"init is a batch {start.shape[:-2]}; pass one fit, or one for each member.")
+    return layout.flatten(start, 2)
 
 
 def _usable(weight: Array) -> Array:

@@ -25,13 +25,15 @@ def _place(name: str, index: Any) -> str:
 
 def as_array(name: str, value: Any) -> Array:
     """A tracer as it is, anything else as a NumPy array, with no copy where none is needed."""
+    if type(value) is np.ndarray:
+        return value
     if is_traced(value):
         return jnp.asarray(value)
     if isinstance(value, jax.Array) and not (value.is_fully_addressable or value.is_fully_replicated):
         return process_allgather(value, tiled=True)
     if isinstance(value, Chunks):
         raise ValueError(f"{name} is a Chunks, which only fitting reads. Make this call on each piece.")
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         where = _place(name, np.argwhere(np.ma.getmaskarray(value))[0])
         raise ValueError(f"{where} is masked. Drop or fill in missing values first.")
     try:
@@ -74,6 +76,8 @@ def require(name: str, array: Array, valid: Array, rule: str) -> None:
 
 def as_floats(name: str, value: Any, non_negative: bool = False) -> Array:
     """Finite numbers: float64 if they are concrete. The result may be the caller's own array."""
+    if isinstance(value, float) and 0 <= value < np.inf:  # a strength, on every small fit's path
+        return np.array(value)
     array = as_numbers(name, value)
     if is_traced(array):
         return array
@@ -98,7 +102,7 @@ def per_row(name: str, array: Array, n: int) -> Array:
 
 def broadcast_shapes(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*shapes.values())
+        return jax.lax.broadcast_shapes(*shapes.values())
     except ValueError:
         found = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
         raise ValueError(

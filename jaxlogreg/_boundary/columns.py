@@ -17,6 +17,10 @@ class Columns:
     # For each column, None if it holds numbers, else its levels with the reference first.
     levels: tuple[tuple[str, ...] | None, ...]
 
+    @classmethod
+    def of_numbers(cls, names: tuple[str, ...]) -> "Columns":
+        return cls(names, (None,) * len(names))
+
     @functools.cached_property
     def is_numeric(self) -> bool:
         return self.levels.count(None) == len(self.levels)

@@ -1,7 +1,6 @@
 """The data and the model keywords of one call, checked and encoded: one value that every verb starts from."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
@@ -61,9 +60,11 @@ class Problem:
     def dtype(self) -> np.dtype:
         return np.dtype(np.float64) if self.host else self.X.dtype
 
-    @functools.cached_property
+    @property
     def lane_shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(self.y.shape[:-1], self.weight.shape[:-1])
+        return broadcast_shapes(
+            {"y's leading axes": self.y.shape[:-1], "sample_weight's": self.weight.shape[:-1]}
+        )
 
     @property
     def sample_size(self) -> Array:
@@ -99,8 +100,6 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
     codes, labels = read_labels(y, n, get("classes"), categories)
     likelihood = likelihood_for(len(labels), read_function("row_loss", get("row_loss")))
     weight, offset = read_weight(weight, n), read_offset(get("offset"), n, likelihood)
-    if weight.ndim > 1:
-        broadcast_shapes({"y's leading axes": codes.shape[:-1], "sample_weight's": weight.shape[:-1]})
     fit_intercept = as_flag("fit_intercept", get("fit_intercept", True))
     model = Model(likelihood, read_function("penalty", get("penalty")), fit_intercept)
     host = host and not closes_over_tracers(model, d)

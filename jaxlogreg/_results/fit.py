@@ -1,6 +1,7 @@
 """A fitted model, or a batch of them."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -95,17 +96,16 @@ class Fit(Fitted):
         """Members of a batch, by any NumPy index on the batch's axes."""
         if not self.shape:
             raise IndexError("A single fit cannot be indexed; only a batch, as from sweep, can.")
-        members: Array = np.arange(np.prod(self.shape)).reshape(self.shape)
+        members: Array = np.arange(math.prod(self.shape)).reshape(self.shape)
         # NumPy checks the bounds, which JAX would clamp.
-        members = jax.numpy.asarray(members)[index] if is_traced(index) else members[index]
+        return self._take(jax.numpy.asarray(members)[index] if is_traced(index) else members[index])
+
+    def _take(self, members: Array) -> "Fit":
+        """Members by their places in the flattened batch."""
+        size, axes = math.prod(self.shape), len(self.shape)
 
         def chosen(leaf: Array) -> Array:
-            flat = (
-                namespace(leaf, members)
-                .asarray(leaf)
-                .reshape(np.prod(self.shape), *leaf.shape[len(self.shape) :])
-            )
-            return flat.take(members, 0)
+            return namespace(leaf, members).asarray(leaf).reshape(size, *leaf.shape[axes:]).take(members, 0)
 
         return jax.tree.map(chosen, self)
 

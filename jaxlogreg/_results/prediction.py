@@ -12,7 +12,7 @@ from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.features import as_jax_matrix, is_jax_matrix, read_features_like, require_finite
 from jaxlogreg._boundary.problem import jax_dtype
 from jaxlogreg._boundary.schema import Schema, read_offset
-from jaxlogreg._design.matrix import Matrix, product
+from jaxlogreg._design.matrix import Matrix, is_in_memory, product
 from jaxlogreg._model.likelihood import Likelihood
 from jaxlogreg._model.params import Params
 
@@ -55,7 +55,18 @@ def logits_of(likelihood: Likelihood, params: Params, X: Matrix, offset: Array |
                 lambda part: jnp.asarray(part, dtype), (offset, params.intercept)
             )
             return _completed(likelihood, logits, intercept, offset, coef.shape[:-1])
-    return _completed(likelihood, product(X, flat.T).T, params.intercept, offset, coef.shape[:-1])
+    return _completed(
+        likelihood, _host_product(likelihood, X, flat), params.intercept, offset, coef.shape[:-1]
+    )
+
+
+def _host_product(likelihood: Likelihood, X: Matrix, flat: np.ndarray) -> np.ndarray:
+    """`flat @ X.T`. NumPy reduces over classes several times faster if each one's logits are contiguous."""
+    if not likelihood.class_shape:
+        return product(X, flat.T).T
+    if isinstance(X, np.ndarray) and X.dtype == flat.dtype and is_in_memory(X):
+        return flat @ X.T
+    return np.ascontiguousarray(product(X, flat.T).T)
 
 
 def _completed(likelihood: Likelihood, logits: Array, intercept: Array, offset: Array, shape: tuple) -> Array:

@@ -19,16 +19,20 @@ def loss_sign(scoring: Any) -> int:
     return _SIGNS[scoring]
 
 
+def is_mean_score(scoring: Any) -> bool:
+    """Whether the score is a mean over rows, and so has `row_scores`."""
+    return isinstance(scoring, str) and scoring != "auc"
+
+
 def row_scores(scoring: str, likelihood: Likelihood, logits: Array, y: Array) -> Array:
     """Each row's part of a score that is a mean over rows. A proportion counts as rows of both classes."""
     xp = namespace(logits, y)
     if scoring == "log_loss":
         return likelihood.log_losses(logits, y)
-    shares = likelihood.shares(y)
     if scoring == "accuracy":
-        return xp.where(
-            likelihood.most_probable(logits)[..., None] == np.arange(likelihood.classes), shares, 0
-        ).sum(-1)
+        called = likelihood.most_probable(logits)
+        return xp.where(called, y, 1 - y) if likelihood.classes == 2 else (called == y) * 1.0
+    shares = likelihood.shares(y)
     squares = ((likelihood.proba(logits) - shares) ** 2 + shares * (1 - shares)).sum(-1)
     return squares / 2 if likelihood.classes == 2 else squares
 

@@ -1,11 +1,11 @@
 """`cross_validate`: choosing among strengths by their held-out scores."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg._boundary.checks import refuse_traced
@@ -77,19 +77,16 @@ def cross_validate(
     best, one_se = _choices(held_out, grid, sign)
     if problem.host:
         warn_of_failures(held_out.status)
-    proba = np.stack([held_out.proba(np.unravel_index(member, held_out.path.shape)) for member in best.flat])
+    path = held_out.path
+    proba = np.array([held_out.proba(np.unravel_index(member, path.shape)) for member in best.flat])
     arrays: tuple = (
         held_out.scores,
         held_out.mean,
         held_out.stderr,
         proba.reshape(best.shape + proba.shape[1:]),
     )
-    scores, mean, stderr, proba = arrays if problem.host else jax.tree.map(jnp.asarray, arrays)
-    path = held_out.path
-    best_fit, one_se_fit = (
-        path[np.unravel_index(members, path.shape)] if path.shape else path for members in (best, one_se)
-    )
-    return CrossValidation(scores, mean, stderr, path, best_fit, one_se_fit, proba, scoring)
+    scores, mean, stderr, proba = arrays if problem.host else jax.device_put(arrays)
+    return CrossValidation(scores, mean, stderr, path, path._take(best), path._take(one_se), proba, scoring)
 
 
 def _method_for(problem: Problem, folds: Any, groups: Any, seed: Any) -> Callable[..., HeldOut]:
@@ -116,22 +113,20 @@ def _target_axes(grid: Grid, shape: tuple[int, ...]) -> list[int]:
 def _choices(held_out: HeldOut, grid: Grid, sign: int) -> tuple[np.ndarray, np.ndarray]:
     """For each target, the flat index of its best member and of its one-standard-error member."""
     path, targets = held_out.path, _target_axes(grid, held_out.path.shape)
-    members = np.moveaxis(np.arange(np.size(path.status)).reshape(path.shape), targets, range(len(targets)))
-    members = members.reshape(*members.shape[: len(targets)], -1)
+    others = [axis for axis in range(-len(path.shape), 0) if axis not in targets]
+    members = np.arange(np.size(path.status)).reshape(path.shape).transpose(*targets, *others)
+    shape = members.shape[: len(targets)]
+    members = members.reshape(math.prod(shape), -1)
+    each, l1, l2 = np.arange(len(members)), np.asarray(path.l1), np.asarray(path.l2)
     # Strongest first, so that it wins ties.
-    order = np.lexsort((-np.ravel(path.l2)[members], -np.ravel(path.l1)[members]))
-    members = np.take_along_axis(members, order, -1)
-    loss = np.where(np.asarray(path.converged) & ~np.isnan(held_out.mean), sign * held_out.mean, np.inf)
-    loss = loss.ravel()[members]
-    if np.isposinf(loss).all():
+    members = members[each[:, None], np.lexsort((-l2.take(members), -l1.take(members)))]
+    usable = (held_out.status[-1] == Status.CONVERGED.value) & ~np.isnan(held_out.mean)
+    loss = np.where(usable, sign * held_out.mean, np.inf).take(members)
+    if (loss == np.inf).all():
         _raise_for_failures(held_out.status)
-
-    def at(position: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(members, position[..., None], -1)[..., 0]
-
-    best = at(loss.argmin(-1))
-    limit = loss.min(-1) + np.nan_to_num(np.ravel(held_out.stderr)[best])
-    return best, at((loss <= limit[..., None]).argmax(-1))
+    best = members[each, loss.argmin(1)]
+    limit = loss.min(1) + np.fmax(np.take(held_out.stderr, best), 0)
+    return best.reshape(shape), members[each, (loss <= limit[:, None]).argmax(1)].reshape(shape)
 
 
 def _raise_for_failures(status: np.ndarray) -> None:
@@ -152,10 +147,8 @@ def _extended(validate: Callable[[Grid], HeldOut], grid: Grid, sign: int) -> Hel
         place = _choices(held_out, grid, sign)[0] % len(values)
         if (place == len(values) - 1).any() and _still_improves(held_out, sign, -1, -2):
             more = values[-1] * steps
-            values, held_out = (
-                np.append(values, more),
-                _joined(held_out, validate(grid._replace(**{grid.automatic: more}))),
-            )
+            weaker = validate(grid._replace(**{grid.automatic: more}))
+            values, held_out = np.append(values, more), _joined(held_out, weaker)
         elif (place == 0).any() and grid.automatic == "l2" and _still_improves(held_out, sign, 0, 1):
             more = values[0] / steps[::-1]
             values, held_out = np.append(more, values), _joined(validate(grid._replace(l2=more)), held_out)

@@ -36,7 +36,7 @@ class Grid(NamedTuple):
 def read_strength(name: str, strength: Any) -> Array:
     if isinstance(strength, str):
         raise ValueError(f'{name} is {strength!r}; pass numbers, or "auto" to sweep or cross_validate.')
-    return as_floats(name, 0 if strength is None else strength, non_negative=True)
+    return as_floats(name, 0.0 if strength is None else strength, non_negative=True)
 
 
 def read_grid(problem: Problem, l1: Any, l2: Any) -> Grid:

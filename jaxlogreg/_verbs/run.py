@@ -16,7 +16,8 @@ from jaxlogreg._boundary.schema import Schema
 from jaxlogreg._boundary.settings import Solving
 from jaxlogreg._boundary.solver import refuse_l1
 from jaxlogreg._model.params import Params
-from jaxlogreg._results.fit import Fit, History
+from jaxlogreg._results.fit import Fit
+from jaxlogreg._results.history import History
 from jaxlogreg._solvers.history import history_rows, measure_trail
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.solve import solve
@@ -37,13 +38,12 @@ def run(problem: Problem, l1: Array, l2: Array, solving: Solving, progress: Prog
 def fit_of(problem: Problem, task: Task, layout: Layout, solution: Solution) -> Fit:
     xp, restore = namespace(solution.theta), layout.restore
     coef, intercept = problem.model.likelihood.unpack(restore(solution.theta))
-    penalty_weight = xp.broadcast_to(problem.penalty_weight, (*layout.shape, problem.X.shape[1]))
     return Fit(
         Params(coef, intercept[()]),
         restore(solution.objective),
         restore(xp.array(task.l1)),
         restore(xp.array(task.l2)),
-        xp.array(penalty_weight, problem.dtype),
+        xp.full((*layout.shape, problem.X.shape[1]), problem.penalty_weight, problem.dtype),
         restore(solution.status),
         restore(solution.steps),
         None if solution.trail is None else _history(problem, task, layout, solution.trail),
@@ -72,16 +72,14 @@ def _history(problem: Problem, task: Task, layout: Layout, trail: Trail) -> Hist
 def _check_request(problem: Problem, l1: Array, members: int, solving: Solving) -> None:
     """Refuse what the solver cannot do, and what would not fit in memory."""
     (n, d), outputs, settings = problem.X.shape, problem.model.likelihood.outputs, solving.settings
-    if is_traced(l1) or l1.any():
-        refuse_l1(settings.solver)
     limits.check_fits(members, outputs, d)
     limits.check_size(
         "The labels and weights", (math.prod(problem.lane_shape), n), "Pass fewer of them in one call."
     )
+    if settings.solver != "auto" and (is_traced(l1) or l1.any()):
+        refuse_l1(settings.solver)
     if settings.solver == "newton":
         limits.check_hessian('solver="newton"', outputs * (1 + d), 'Use solver="auto", which needs none.')
-    limits.check_size(
-        "The history",
-        (members, history_rows(n, settings), outputs * (1 + d)),
-        "Lower max_steps, or leave history out.",
-    )
+    if settings.history:
+        shape = members, history_rows(n, settings), outputs * (1 + d)
+        limits.check_size("The history", shape, "Lower max_steps, or leave history out.")

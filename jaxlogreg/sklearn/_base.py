@@ -5,13 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
+from narwhals.dependencies import is_into_dataframe
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from jaxlogreg._boundary.checks import as_array
 from jaxlogreg._boundary.classes import Labels
+from jaxlogreg._boundary.features import is_frame
+from jaxlogreg._boundary.frame import Frame
+from jaxlogreg._boundary.labels import distinct_labels
 from jaxlogreg._boundary.problem import Problem, read_problem
 from jaxlogreg._boundary.schema import Schema
 from jaxlogreg._model.likelihood import Likelihood, likelihood_for
@@ -38,7 +43,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "coef_"):
             check_is_fitted(self, "coef_")
         if not (_is_plain(X) and X.shape[1] == self.coef_.shape[-1]) or hasattr(self, "feature_names_in_"):
-            X = validate_data(self, X, reset=False, **_CHECKS)
+            plain = _as_plain(X)
+            X = validate_data(self, X, reset=False, skip_check_array=plain is not None, **_CHECKS)
+            X = X if plain is None else plain
         return predicted_logits(Schema(Labels.of(np.arange(len(self.classes_)))), self._params(), X, None)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -91,27 +98,45 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, np.ndarray]:
         """The problem, whose weights include the class weights, and the sample weights alone."""
         self._check_parameters()
-        X, y = validate_data(self, X, y, **_CHECKS)
-        if y.dtype.kind not in "biu":
-            check_classification_targets(y)
-        classes = np.unique(y)
+        X, y = self._validated(X, y)
+        classes = distinct_labels(y)
         if len(classes) < 2:
             raise ValueError(f"y has only one class, {classes.item(0)!r}; a fit needs rows of at least two.")
         keywords = {"classes": classes, "sample_weight": _weights(sample_weight)}
         problem = read_problem(X, y, keywords | {"fit_intercept": self.fit_intercept})
         self.classes_, weight = classes, problem.weight
         if self.class_weight is not None:
-            with np.errstate(divide="ignore"):
-                by_class = compute_class_weight(self.class_weight, classes=classes, y=y, sample_weight=weight)
-            # A class with no weight has an infinite balancing factor, and no row to apply it to.
-            weighted = np.where(weight > 0, by_class[problem.y.astype(int)], 0) * weight
-            if not (np.isfinite(weighted).all() and weighted.min() >= 0 and weighted.any()):
-                raise ValueError(
-                    f"class_weight is {self.class_weight!r}; weights must be finite, not negative, and not "
-                    "all zero."
-                )
-            problem = problem.replace(weight=weighted)
+            problem = problem.replace(weight=self._class_weighted(weight, y, problem.y.astype(int)))
         return problem, weight
+
+    def _validated(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        plain, dtype = _as_plain(X), getattr(y, "dtype", None)
+        if (
+            plain is not None
+            and isinstance(dtype, np.dtype)
+            and dtype.kind in "biu"
+            and y.shape == (len(plain),)
+        ):
+            validate_data(self, X, y, skip_check_array=True)
+            return plain, as_array("y", y)
+        X, y = validate_data(self, X, y, **_CHECKS)
+        if y.dtype.kind not in "biu":
+            check_classification_targets(y)
+        return X, y
+
+    def _class_weighted(self, weight: np.ndarray, y: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            by_class = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=y, sample_weight=weight
+            )
+        # A class with no weight has an infinite balancing factor, and no row to apply it to.
+        weighted = np.where(weight > 0, by_class[codes], 0) * weight
+        if not (np.isfinite(weighted).all() and weighted.min() >= 0 and weighted.any()):
+            raise ValueError(
+                f"class_weight is {self.class_weight!r}; weights must be finite, not negative, and not "
+                "all zero."
+            )
+        return weighted
 
     def _check_parameters(self) -> None:
         check_scalar(self.tol, "tol", numbers.Real, min_val=0)
@@ -124,7 +149,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
 def _is_plain(X: Any) -> bool:
     """Whether scikit-learn's checks, which cost more than a row's prediction, would leave X as it is."""
-    return type(X) is np.ndarray and X.ndim == 2 and len(X) > 0 and X.dtype.kind in "biuf"
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def _as_plain(X: Any) -> np.ndarray | None:
+    """What those checks would make of an array or a data frame of plain numbers; None for any other X."""
+    X = Frame(X).as_block() if is_frame(X) and is_into_dataframe(X) else X
+    return X if _is_plain(X) else None
 
 
 def _weights(sample_weight: Any) -> Any:

@@ -11,6 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from jaxlogreg._boundary.checks import as_count
 from jaxlogreg._boundary.problem import Problem
+from jaxlogreg._verbs.folds import Folds, from_splits
 from jaxlogreg.sklearn._base import LinearClassifier
 from jaxlogreg.sklearn._scoring import held_out_scores
 from jaxlogreg.sklearn._solving import read_alphas, read_ratios, solve, warn_of_failures
@@ -101,15 +102,9 @@ random_state, n_jobs
         problem, weight = self._read(X, y, sample_weight)
         params["sample_weight"] = None if sample_weight is None else weight
         for_splitter, for_scorer = self._routed("fit", **params)
-        labels = problem.y.astype(int)
-        cv = int(np.bincount(labels).max().clip(2, 5)) if self.cv is None else self.cv
-        splits = list(check_cv(cv, labels, classifier=True).split(problem.X, labels, **for_splitter))
-        theta, steps, status = self._fit_folds(problem, [train for train, _ in splits])
-        scores = [
-            held_out_scores(self._scoring(), problem, test, fits.reshape(-1, *fits.shape[2:]), for_scorer)
-            for fits, (_, test) in zip(theta, splits, strict=True)
-        ]
-        self.scores_: Any = np.reshape(scores, theta.shape[:3])
+        folds = self._folds(problem, for_splitter)
+        theta, steps, status = self._fit_folds(problem, folds)
+        self.scores_: Any = held_out_scores(self._scoring(), problem, folds.tests, theta, for_scorer)
         self.coefs_paths_: Any = np.roll(theta, -1, -1) if self.fit_intercept else theta[..., 1:]
         self.n_iter_, self.solver_ = np.maximum(steps, 1).astype(np.int32), "auto"
         warn_of_failures(status, self._choose(problem, theta))
@@ -163,20 +158,24 @@ random_state, n_jobs
             self.Cs_ = np.array(values, float) if name == "Cs" else 1 / alphas
         self.alphas_, self.l1_ratios_ = alphas, ratios
 
-    def _fit_folds(self, problem: Problem, trains: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    def _folds(self, problem: Problem, metadata: dict) -> Folds:
+        labels = problem.y.astype(int)
+        cv = int(np.bincount(labels).max().clip(2, 5)) if self.cv is None else self.cv
+        return from_splits(
+            check_cv(cv, labels, classifier=True).split(problem.X, labels, **metadata), len(labels)
+        )
+
+    def _fit_folds(self, problem: Problem, folds: Folds) -> tuple[np.ndarray, ...]:
         """The packed parameters, steps and statuses, each leading with `(folds, l1_ratios, Cs)`."""
-        rows = np.arange(len(problem.y))
-        weight = problem.weight * [np.bincount(rows[train], minlength=len(rows)) for train in trains]
+        weight = problem.weight * folds.train
         for fold in np.flatnonzero(~weight.any(1)):
             raise ValueError(
                 f"Fold {fold} of cv has no training row with a positive weight. Use other folds."
             )
-        # The solver is quickest along a path that starts at the strongest penalty.
-        order = np.argsort(-self.alphas_, kind="stable")
-        folds = problem.replace(weight=weight[:, None, None])
-        fits = solve(self, folds, self.alphas_[order], self.l1_ratios_[:, None])
-        arrays = (problem.model.likelihood.pack(fits.params), fits.steps, fits.status)
-        return tuple(array[:, :, np.argsort(order)] for array in arrays)
+        fits = solve(
+            self, problem.replace(weight=weight[:, None, None]), self.alphas_, self.l1_ratios_[:, None]
+        )
+        return problem.model.likelihood.pack(fits.params), fits.steps, fits.status
 
     def _choose(self, problem: Problem, theta: np.ndarray) -> Any:
         """Set the chosen values and coefficients, and return the status of any refit."""

@@ -8,35 +8,44 @@ from jaxtyping import Float
 from sklearn.metrics import get_scorer
 
 from jaxlogreg._boundary.problem import Problem
-from jaxlogreg._results.prediction import logits_of
-from jaxlogreg._results.scores import loss_sign, score
+from jaxlogreg._boundary.schema import read_weight
+from jaxlogreg._results.scores import loss_sign
+from jaxlogreg._verbs.fold_scores import fold_scores
 from jaxlogreg.sklearn._single import LogisticRegression
 
 # The scores that jaxlogreg computes for a whole batch at once.
 _BATCHED = {"accuracy": "accuracy", "neg_log_loss": "log_loss", "neg_brier_score": "brier", "roc_auc": "auc"}
-# The most logits that are scored at once.
-_ENTRIES = 1 << 17
 
 
 def held_out_scores(
-    scoring: Any, problem: Problem, rows: np.ndarray, theta: Float[np.ndarray, "fits C 1+d"], params: Mapping
-) -> Float[np.ndarray, " fits"]:
-    """Higher is better. `params` go to the scorer, and those with one value a row are cut to `rows`."""
-    likelihood, X, y = problem.model.likelihood, problem.X[rows], problem.y[rows]
-    params = {
+    scoring: Any,
+    problem: Problem,
+    tests: list[np.ndarray],
+    theta: Float[np.ndarray, "folds *batch C 1+d"],
+    metadata: Mapping[str, Any],
+) -> Float[np.ndarray, "folds *batch"]:
+    """Higher is better. `metadata` goes to the scorer."""
+    likelihood, name = problem.model.likelihood, _BATCHED.get(scoring) if isinstance(scoring, str) else None
+    # scikit-learn has its own answers where there is no one area under the curve.
+    if name == "auc" and not (likelihood.classes == 2 and all(np.ptp(problem.y[rows]) for rows in tests)):
+        name = None
+    if name is None or metadata.keys() - {"sample_weight"}:
+        folds = zip(tests, theta, strict=True)
+        return np.array([_one_by_one(scoring, problem, rows, fits, metadata) for rows, fits in folds])
+    problem = problem.replace(weight=read_weight(metadata.get("sample_weight"), len(problem.y)))
+    return -loss_sign(name) * fold_scores(problem, likelihood.unpack(theta), tests, name)
+
+
+def _one_by_one(
+    scoring: Any, problem: Problem, rows: np.ndarray, theta: np.ndarray, metadata: Mapping[str, Any]
+) -> Float[np.ndarray, "*batch"]:
+    scorer, X, y = get_scorer(scoring), problem.X[rows], problem.y[rows].astype(int)
+    metadata = {
         name: np.asarray(value)[rows] if np.shape(value)[:1] == problem.y.shape else value
-        for name, value in params.items()
+        for name, value in metadata.items()
     }
-    name = _BATCHED.get(scoring) if isinstance(scoring, str) and set(params) <= {"sample_weight"} else None
-    if name is None or (name == "auc" and (likelihood.classes > 2 or y.min() == y.max())):
-        scorer, labels = get_scorer(scoring), y.astype(int)
-        return np.array([scorer(_estimator(one, likelihood.classes), X, labels, **params) for one in theta])
-    weight = params.get("sample_weight")
-    weight = np.ones(len(y)) if weight is None else np.broadcast_to(weight, len(y))
-    step = max(_ENTRIES // (len(y) * likelihood.outputs), 8)
-    parts = (likelihood.unpack(theta[first : first + step]) for first in range(0, len(theta), step))
-    scores = [score(name, likelihood, logits_of(likelihood, part, X, None), y, weight) for part in parts]
-    return -loss_sign(name) * np.concatenate(scores)
+    fits, classes = theta.reshape(-1, *theta.shape[-2:]), problem.model.likelihood.classes
+    return np.reshape([scorer(_estimator(fit, classes), X, y, **metadata) for fit in fits], theta.shape[:-2])
 
 
 def _estimator(theta: np.ndarray, classes: int) -> LogisticRegression:
