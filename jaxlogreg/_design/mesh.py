@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxlogreg._arrays import is_traced
+
 T = TypeVar("T")
 
 
@@ -47,4 +49,11 @@ def with_automatic_axes(function: Callable[..., T], X: Any) -> Callable[..., T]:
     if not isinstance(X, jax.Array) or not any((sharding := jax.typeof(X).sharding).spec):
         return function
     whole = NamedSharding(sharding.mesh, P())
-    return jax.sharding.auto_axes(function, axes=sharding.mesh.explicit_axes, out_sharding=whole)
+    automatic = jax.sharding.auto_axes(function, axes=sharding.mesh.explicit_axes, out_sharding=whole)
+    return lambda *arguments: automatic(*jax.tree.map(_pinned, arguments))
+
+
+def _pinned(array: Any) -> Any:
+    """The same array. Outside `jit`, JAX 0.10 would leave its cotangent on the automatic mesh."""
+    sharding = jax.typeof(array).sharding
+    return jax.reshard(array, sharding) if is_traced(array) and not sharding.mesh.empty else array

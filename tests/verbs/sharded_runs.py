@@ -42,6 +42,10 @@ def small_sweep(X, y, weight):
     return jl.sweep(X, y, sample_weight=weight, l1=GRID, classes=[0, 1, 2], class_weight="balanced")
 
 
+def small_minimum(l2, X, y, weight):
+    return jl.fit(X, y, sample_weight=weight, l2=l2, classes=[0, 1, 2]).objective
+
+
 def largest_transfer(program):
     """The most numbers in any array that goes between devices."""
     moves = r"= (.*?) (?:all-reduce|all-gather|all-to-all|collective-\w+|reduce-scatter)(?:-start)?\("
@@ -61,6 +65,8 @@ def four_devices():
 
     X, y, weight = (jax.device_put(array, NamedSharding(explicit, jax.P("a"))) for array in small())
     yield "softmax", small_sweep(X, y, weight)
+    with jax.set_mesh(explicit):
+        yield "slope", jax.grad(small_minimum)(0.1, X, y, weight)
 
 
 def two_processes(coordinator, index):

@@ -74,6 +74,10 @@ def test_four_devices_give_the_fit_in_memory_and_exchange_only_parameters(tmp_pa
     np.testing.assert_array_equal(weight, np.arange(40_004) < len(X))
     assert (results["labels"][: len(X)] == reference.predict(X)).mean() > 0.999
     assert_within_tol(results["softmax"], sharded_runs.small_sweep(*sharded_runs.small()))
+    X, y, weight = sharded_runs.small()
+    assert results["slope"] == pytest.approx(
+        (jl.fit(X, y, sample_weight=weight, l2=0.1).coef ** 2).sum(), 1e-3
+    )
 
 
 def test_the_example_gives_each_process_the_fit_of_all_rows(coordinator):
