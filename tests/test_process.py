@@ -77,6 +77,13 @@ def test_new_data_and_strengths_reuse_the_programs_of_every_verb(compiled):
     assert not compiled
 
 
+def test_eager_jax_calls_compile_whole_steps_and_not_single_operations(compiled):
+    rows, labels = jax.device_put(oracle.problem(d=5))
+    path = jl.sweep(rows, labels, l2="auto", standardize=True)
+    path[50].predict_proba(rows), path[50].score(rows, labels)
+    assert len(compiled) <= 12
+
+
 def test_threads_give_the_results_of_calls_in_turn():
     def work(seed):
         X, y = oracle.problem(2 + seed % 2, seed=seed)

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced, namespace
-from jaxlogreg._boundary.checks import broadcast_shapes
+from jaxlogreg._boundary.checks import as_jax_array, broadcast_shapes
+from jaxlogreg._boundary.fusing import jit_for_jax
 from jaxlogreg._boundary.problem import Problem
-from jaxlogreg._design.matrix import column_moments
+from jaxlogreg._design.matrix import Matrix, column_moments
 from jaxlogreg._model.model import Model
 from jaxlogreg._task import Task
 
@@ -86,13 +87,11 @@ def task_for(problem: Problem, l1: Array, l2: Array, start: Array | None = None)
     numbers += [layout.flatten(l2), None if start is None else _flat_start(start, layout)]
     model = _model_for(problem, l1, l2)
     if not problem.host:
-        numbers = jax.tree.map(lambda array: jnp.asarray(array, problem.dtype), numbers)
+        numbers = jax.tree.map(lambda array: as_jax_array(array, problem.dtype), numbers)
     y, weight, offset, l1_weight, l1, l2, start = numbers
     l2_weight = l1_weight
     if problem.standardize:
-        spread = column_moments(problem.X, weight if problem.host else _usable(weight))[1]
-        spread = spread + (spread == 0)
-        l1_weight, l2_weight = l1_weight * spread, l2_weight * spread**2
+        l1_weight, l2_weight = _standardized(problem.X, weight, l1_weight)
     task = Task(
         problem.X, y, weight, offset, l1_weight, l2_weight, lane, l1, l2, start, model, layout.path_length
     )
@@ -117,9 +116,15 @@ def _flat_start(start: Array, layout: Layout) -> Array:
     return layout.flatten(start, 2)
 
 
-def _usable(weight: Array) -> Array:
-    """One invalid lane of traced weights must not put NaN in the gradient of the shared X."""
-    return jnp.where(((weight >= 0).all(-1) & (weight.sum(-1) > 0))[:, None], weight, 1)
+@jit_for_jax()
+def _standardized(X: Matrix, weight: Array, penalty_weight: Array) -> tuple[Array, Array]:
+    """The weights of the L1 and L2 penalties, on the scale of each lane's standard deviations."""
+    if is_traced(weight):
+        # One invalid lane must not put NaN in the gradient of the shared X.
+        weight = jnp.where(((weight >= 0).all(-1) & (weight.sum(-1) > 0))[:, None], weight, 1)
+    spread = column_moments(X, weight)[1]
+    spread = spread + (spread == 0)
+    return penalty_weight * spread, penalty_weight * spread**2
 
 
 def _with_class_weights(problem: Problem, y: Array, weight: Array) -> tuple[Array, Array]:

@@ -59,6 +59,13 @@ def as_numbers(name: str, value: Any) -> Array:
         raise ValueError(f"{found}, which is not a number. Encode text and fill in missing values.") from None
 
 
+def as_jax_array(array: Array, dtype: np.dtype) -> Array:
+    """NumPy converts what is its own, where JAX would compile a program to do it."""
+    return (
+        jnp.asarray(array, dtype) if isinstance(array, jax.Array) else jax.device_put(np.array(array, dtype))
+    )
+
+
 def _is_number(value: Any) -> bool:
     try:
         float(value)

@@ -50,11 +50,7 @@ class Labels:
                 "These labels are not numbers that JAX's dtypes hold, so they cannot be traced. "
                 "Use predict_proba."
             )
-        # Unlike indexing, this works for codes that are sharded along explicit axes.
-        shape = (1,) * codes.ndim + (-1,)
-        classes = jnp.asarray(self.array.reshape(shape))
-        chosen = codes[..., None] == np.arange(len(self), dtype=codes.dtype).reshape(shape)
-        return jnp.where(chosen, classes, jnp.zeros((), classes.dtype)).sum(-1, dtype=classes.dtype)
+        return _chosen(self.array, codes)
 
     @property
     def _suits_jax(self) -> bool:
@@ -125,6 +121,16 @@ class TracedLabels:
     @numerics(host=False)
     def decode(self, codes: Array) -> Array:
         return namespace(codes, self.signed).where(self.signed[..., None], 2 * codes - 1, codes)
+
+
+@jax.jit
+def _chosen(classes: Array, codes: Array) -> Array:
+    """`classes[codes]`. Unlike indexing, this works for codes that are sharded along explicit axes."""
+    shape = (1,) * codes.ndim + (-1,)
+    matches = codes[..., None] == np.arange(len(classes), dtype=codes.dtype).reshape(shape)
+    return jnp.where(matches, classes.reshape(shape), jnp.zeros((), classes.dtype)).sum(
+        -1, dtype=classes.dtype
+    )
 
 
 def unsigned(y: Array) -> Array:

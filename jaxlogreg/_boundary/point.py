@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced
-from jaxlogreg._boundary.checks import as_floats, as_numbers, per_row, require
+from jaxlogreg._boundary.checks import as_floats, as_jax_array, as_numbers, per_row, require
 from jaxlogreg._boundary.classes import unsigned
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.features import is_jax_matrix, read_features
@@ -60,7 +59,7 @@ def read_point(params: Any, X: Any, y: Any, keywords: Mapping[str, Any]) -> tupl
     host = host and not closes_over_tracers(model, d)
     if not host:
         dtype = jax_dtype(X, given)
-        numbers = jax.tree.map(lambda array: jnp.asarray(array, dtype), numbers)
+        numbers = jax.tree.map(lambda array: as_jax_array(array, dtype), numbers)
     params, y, weight, offset, penalty_weight, l1, l2 = numbers
     task = Task(
         X, y, weight, offset, penalty_weight, penalty_weight, np.zeros(1, np.int32), l1, l2, None, model

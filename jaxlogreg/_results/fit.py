@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from jaxlogreg._arrays import Array, is_traced, namespace, numerics
 from jaxlogreg._boundary.checks import as_floats, broadcast_shapes, require
 from jaxlogreg._boundary.columns import require_aligned
+from jaxlogreg._boundary.fusing import jit_for_jax
 from jaxlogreg._boundary.labels import label_array
 from jaxlogreg._boundary.schema import Schema, read_weight
 from jaxlogreg._extras import import_extra
@@ -19,8 +20,8 @@ from jaxlogreg._model.params import Params
 from jaxlogreg._results.display import counted
 from jaxlogreg._results.fitted import Fitted
 from jaxlogreg._results.history import History
-from jaxlogreg._results.prediction import predicted_logits
-from jaxlogreg._results.scores import score
+from jaxlogreg._results.prediction import predicted_logits, proba_of
+from jaxlogreg._results.scores import checked_score
 from jaxlogreg._results.tables import (
     describe_model,
     describe_statuses,
@@ -100,14 +101,11 @@ class Fit(Fitted):
         # NumPy checks the bounds, which JAX would clamp.
         return self._take(jax.numpy.asarray(members)[index] if is_traced(index) else members[index])
 
+    @jit_for_jax()
     def _take(self, members: Array) -> "Fit":
         """Members by their places in the flattened batch."""
         size, axes = math.prod(self.shape), len(self.shape)
-
-        def chosen(leaf: Array) -> Array:
-            return namespace(leaf, members).asarray(leaf).reshape(size, *leaf.shape[axes:]).take(members, 0)
-
-        return jax.tree.map(chosen, self)
+        return jax.tree.map(lambda leaf: leaf.reshape(size, *leaf.shape[axes:]).take(members, 0), self)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The logits: `(n,)` for two classes, `(n, K)` for more."""
@@ -115,11 +113,11 @@ class Fit(Fitted):
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "*batch n K"]:
         """The logarithm of each class's probability, finite at any logit."""
-        return self._schema.likelihood.proba(self.decision_function(X, offset=offset), log=True)
+        return proba_of(self._schema.likelihood, self.decision_function(X, offset=offset), log=True)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "*batch n K"]:
         """Each class's probability, in the order of `classes`."""
-        return self._schema.likelihood.proba(self.decision_function(X, offset=offset))
+        return proba_of(self._schema.likelihood, self.decision_function(X, offset=offset))
 
     def predict(self, X: Any, threshold: Any = None, *, offset: Any = None) -> Array:
         """The caller's labels: the most probable, or `classes[1]` where its probability is at least
@@ -162,14 +160,7 @@ class Fit(Fitted):
                 "sample_weight's": weight.shape[:-1],
             }
         )
-        xp = namespace(logits, codes, weight)
-        with numerics(host=False):
-            logits = xp.asarray(logits)
-            codes, weight = (xp.asarray(part, logits.dtype) for part in (codes, weight))
-            # Accuracy and AUC would make a number of a failed member's NaN, or of invalid traced input.
-            valid = ~xp.isnan(logits).any(tuple(range(len(self.shape), logits.ndim)))
-            valid = valid & schema.likelihood.is_label(codes).all(-1) & (weight >= 0).all(-1)
-            return xp.where(valid, score(scoring, schema.likelihood, logits, codes, weight), np.nan)[()]
+        return checked_score(scoring, schema.likelihood, logits, codes, weight)
 
     def to_frame(self) -> Any:
         """A pandas data frame: a row for each term, or in a batch a row for each member, which ends with

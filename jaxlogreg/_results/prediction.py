@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg._arrays import Array, is_traced, numerics
+from jaxlogreg._arrays import Array, is_traced
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.features import as_jax_matrix, is_jax_matrix, read_features_like, require_finite
+from jaxlogreg._boundary.fusing import jit_for_jax
 from jaxlogreg._boundary.problem import jax_dtype
 from jaxlogreg._boundary.schema import Schema, read_offset
 from jaxlogreg._design.matrix import Matrix, is_in_memory, product
@@ -31,7 +31,7 @@ def read_rows(
 def predicted_logits(schema: Schema, params: Params, X: Any, offset: Any) -> Array:
     """`logits_of` the caller's rows."""
     likelihood = schema.likelihood
-    d = likelihood.from_caller(params.coef).shape[-1]
+    d = params.coef.shape[-1 - len(likelihood.class_shape)]
     X, offset = read_rows(schema, d, X, offset, check_finite=False)
     with np.errstate(invalid="ignore"):
         logits = logits_of(likelihood, params, X, offset)
@@ -45,19 +45,22 @@ def predicted_logits(schema: Schema, params: Params, X: Any, offset: Any) -> Arr
 
 def logits_of(likelihood: Likelihood, params: Params, X: Matrix, offset: Array | None) -> Array:
     """`(*batch, n)`, or `(*batch, n, K)`, for checked rows."""
+    if not (is_jax_matrix(X) or isinstance(params.coef, jax.Array) or is_traced(offset)):
+        return _completed(likelihood, _host_product(likelihood, X, _flat(likelihood, params)), params, offset)
+    dtype = jax_dtype(X, (params.coef, offset))
+    return _jax_logits(likelihood, params, as_jax_matrix(X, dtype), offset)
+
+
+@jit_for_jax("likelihood")
+def _jax_logits(likelihood: Likelihood, params: Params, X: Matrix, offset: Array | None) -> Array:
+    params, offset = jax.tree.map(lambda array: array.astype(X.dtype), (params, offset))
+    return _completed(likelihood, (X @ _flat(likelihood, params).T).T, params, offset)
+
+
+def _flat(likelihood: Likelihood, params: Params) -> Array:
+    """The coefficients of each logit of each member, as the rows of a matrix."""
     coef = likelihood.from_caller(params.coef)
-    flat = coef.reshape(math.prod(coef.shape[:-1]), coef.shape[-1])
-    if is_jax_matrix(X) or isinstance(coef, jax.Array) or is_traced(offset):
-        with numerics(host=False):
-            dtype = jax_dtype(X, (coef, offset))
-            logits = (as_jax_matrix(X, dtype) @ jnp.asarray(flat, dtype).T).T
-            offset, intercept = jax.tree.map(
-                lambda part: jnp.asarray(part, dtype), (offset, params.intercept)
-            )
-            return _completed(likelihood, logits, intercept, offset, coef.shape[:-1])
-    return _completed(
-        likelihood, _host_product(likelihood, X, flat), params.intercept, offset, coef.shape[:-1]
-    )
+    return coef.reshape(params.intercept.size, coef.shape[-1])
 
 
 def _host_product(likelihood: Likelihood, X: Matrix, flat: np.ndarray) -> np.ndarray:
@@ -69,7 +72,13 @@ def _host_product(likelihood: Likelihood, X: Matrix, flat: np.ndarray) -> np.nda
     return np.ascontiguousarray(product(X, flat.T).T)
 
 
-def _completed(likelihood: Likelihood, logits: Array, intercept: Array, offset: Array, shape: tuple) -> Array:
-    logits += intercept.reshape(-1, 1)
-    logits = logits.reshape(*shape, logits.shape[-1])
+def _completed(likelihood: Likelihood, logits: Array, params: Params, offset: Array | None) -> Array:
+    logits += params.intercept.reshape(-1, 1)
+    batch = params.intercept.shape[: params.intercept.ndim - len(likelihood.class_shape)]
+    logits = logits.reshape(*batch, likelihood.outputs, logits.shape[-1])
     return likelihood.for_caller(logits if offset is None else logits + offset)
+
+
+@jit_for_jax("likelihood", "log")
+def proba_of(likelihood: Likelihood, logits: Array, log: bool = False) -> Array:
+    return likelihood.proba(logits, log)

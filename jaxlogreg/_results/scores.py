@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg._arrays import Array, is_traced, namespace
+from jaxlogreg._arrays import Array, is_traced, namespace, numerics
+from jaxlogreg._boundary.fusing import jit_for_jax
 from jaxlogreg._model.likelihood import Likelihood
 
 _SIGNS = {"log_loss": 1, "brier": 1, "accuracy": -1, "auc": -1}
@@ -45,6 +46,27 @@ def score(scoring: Any, likelihood: Likelihood, logits: Array, y: Array, weight:
     if scoring == "auc":
         return _auc(likelihood, logits, y, weight)
     return (row_scores(scoring, likelihood, logits, y) * weight).sum(-1) / weight.sum(-1)
+
+
+def checked_score(scoring: Any, likelihood: Likelihood, logits: Array, y: Array, weight: Array) -> Array:
+    """`score` in the dtype of the logits, and NaN for a failed member or for invalid traced input."""
+    loss_sign(scoring)
+    with numerics(host=False):
+        # A caller's function gets concrete values wherever the caller gave them.
+        return (_checked if callable(scoring) else _checked_by_name)(scoring, likelihood, logits, y, weight)
+
+
+def _checked(scoring: Any, likelihood: Likelihood, logits: Array, y: Array, weight: Array) -> Array:
+    xp = namespace(logits, y, weight)
+    logits = xp.asarray(logits)
+    y, weight = xp.asarray(y, logits.dtype), xp.asarray(weight, logits.dtype)
+    # Accuracy and AUC would make a number of NaN.
+    valid = ~xp.isnan(logits).any((-2, -1) if likelihood.class_shape else -1)
+    valid = valid & likelihood.is_label(y).all(-1) & (weight >= 0).all(-1)
+    return xp.where(valid, score(scoring, likelihood, logits, y, weight), np.nan)[()]
+
+
+_checked_by_name = jit_for_jax("scoring", "likelihood")(_checked)
 
 
 def _callers_score(function: Any, proba: Array, y: Array, weight: Array) -> Array:

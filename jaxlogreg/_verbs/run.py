@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,10 +12,12 @@ from jaxlogreg._arrays import Array, is_traced, namespace, numerics
 from jaxlogreg._boundary import limits
 from jaxlogreg._boundary.batch import Layout, layout_of, task_for
 from jaxlogreg._boundary.classes import TracedLabels
+from jaxlogreg._boundary.fusing import jit_for_jax
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.schema import Schema
 from jaxlogreg._boundary.settings import Solving
 from jaxlogreg._boundary.solver import refuse_l1
+from jaxlogreg._model.likelihood import Likelihood
 from jaxlogreg._model.params import Params
 from jaxlogreg._results.fit import Fit
 from jaxlogreg._results.history import History
@@ -36,19 +39,30 @@ def run(problem: Problem, l1: Array, l2: Array, solving: Solving, progress: Prog
 
 
 def fit_of(problem: Problem, task: Task, layout: Layout, solution: Solution) -> Fit:
-    xp, restore = namespace(solution.theta), layout.restore
-    coef, intercept = problem.model.likelihood.unpack(restore(solution.theta))
-    return Fit(
-        Params(coef, intercept[()]),
-        restore(solution.objective),
-        restore(xp.array(task.l1)),
-        restore(xp.array(task.l2)),
-        xp.full((*layout.shape, problem.X.shape[1]), problem.penalty_weight, problem.dtype),
-        restore(solution.status),
-        restore(solution.steps),
-        None if solution.trail is None else _history(problem, task, layout, solution.trail),
-        _schema(problem, layout),
-    )
+    history = None if solution.trail is None else _history(problem, task, layout, solution.trail)
+    arrays = task.l1, task.l2, problem.penalty_weight, solution._replace(trail=None)
+    fields = _fields(problem.schema.likelihood, layout, *arrays)
+    return Fit(**fields, history=history, _schema=_schema(problem, layout))
+
+
+@jit_for_jax("likelihood", "layout")
+def _fields(
+    likelihood: Likelihood, layout: Layout, l1: Array, l2: Array, penalty_weight: Array, solution: Solution
+) -> dict[str, Any]:
+    """The arrays of a `Fit`. Those that may be the caller's own are copied."""
+    theta, restore = layout.restore(solution.theta), layout.restore
+    coef, intercept = likelihood.unpack(theta)
+    return {
+        "params": Params(coef, intercept[()]),
+        "objective": restore(solution.objective),
+        "l1": restore(l1.copy()),
+        "l2": restore(l2.copy()),
+        "penalty_weight": namespace(theta).full(
+            layout.shape + penalty_weight.shape, penalty_weight, theta.dtype
+        ),
+        "status": restore(solution.status),
+        "steps": restore(solution.steps),
+    }
 
 
 def _schema(problem: Problem, layout: Layout) -> Schema:
