@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 from jaxtyping import Bool, Float, Int
+from numpy.typing import DTypeLike
 
 from jaxlogreg._arrays import Array
 from jaxlogreg._design import matrix
@@ -36,6 +37,8 @@ class Labelled(NamedTuple):
     # The classes of each row of X. A proportion belongs to both.
     belongs: Bool[Array, "n K"]
     fit_intercept: bool
+    # The precision of the call. Rows within its rounding of a boundary lie on it.
+    dtype: DTypeLike = np.float64
 
     def logits(self, theta: Float[Array, "C 1+d"]) -> Float[Array, "m C"]:
         return matrix.product(self.X, theta[:, 1:].T)[self.rows] + theta[:, 0] * self.fit_intercept
@@ -82,7 +85,7 @@ def _judge(data: Labelled, held: Array, reach: Array) -> tuple[bool, Bool[Array,
     rows = (raw - centre) / scale
     length = np.linalg.norm(rows, axis=1, keepdims=True)
     length[length == 0] = 1
-    rows, noise = rows / length, rounding(raw / scale, rows) / length
+    rows, noise = rows / length, rounding(raw / scale, rows, data.dtype) / length
     split = split_by_rank(rows, noise)
 
     def logits(directions: Array) -> Array:

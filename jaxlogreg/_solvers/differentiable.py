@@ -21,6 +21,7 @@ from jaxlogreg._model.model import Model
 from jaxlogreg._objective import direct_loss
 from jaxlogreg._solvers.inverse_hessian import InverseHessian, face_of
 from jaxlogreg._solvers.plan import stages_for
+from jaxlogreg._solvers.second_look import with_second_look
 from jaxlogreg._solvers.traced import solve_traced
 from jaxlogreg._task import Settings, Solution, Status, Task, valid_members
 
@@ -39,7 +40,7 @@ def solve_differentiably(
         rebuild, closed_over = hoisted(task.model, d, task.weight.dtype)
     inputs = (task, closed_over)
     if not is_traced(inputs):
-        return _solve(inputs, tol, extra, settings, solver, rebuild)
+        return with_second_look(task, tol, settings, _solve(inputs, tol, extra, settings, solver, rebuild))
     # As programs of their own, one compiled solver serves a fit and every derivative of it.
     solution = _solve(*jax.lax.stop_gradient((inputs, tol, extra)), settings, solver, rebuild)
     converged = solution.status == Status.CONVERGED.value

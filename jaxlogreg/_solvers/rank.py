@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 from jaxtyping import Float
+from numpy.typing import DTypeLike
 
 from jaxlogreg._arrays import Array
 
 
-def rounding(raw: Array, centred: Array) -> Array:
-    """How far numbers can be off: by a few last digits as the caller gave them, and by our arithmetic."""
-    return 4 * np.finfo(np.float64).eps * abs(raw) + 1e-13 * abs(centred)
+def rounding(raw: Array, centred: Array, dtype: DTypeLike = np.float64) -> Array:
+    """How far numbers can be off: by a few last digits as the caller computed them, by being held in
+    `dtype`, and by our arithmetic."""
+    return max(4 * np.finfo(float).eps, float(np.finfo(dtype).eps) / 2) * abs(raw) + 1e-13 * abs(centred)
 
 
 class Split(NamedTuple):

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Bool
 
 from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design.matrix import is_in_memory
@@ -13,15 +12,12 @@ from jaxlogreg._solvers import separation
 from jaxlogreg._solvers.collinearity import FINEST_TOL, Columns, may_lose_digits
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
+from jaxlogreg._solvers.separation import Flags
 from jaxlogreg._solvers.shapes import solve_by_shape
 from jaxlogreg._solvers.start import finish, starting_points
 from jaxlogreg._task import Settings, Solution, Status, Task
 
-# A row lighter than this share of the total can be separated, or prevent separation, unnoticed.
-_LIGHT = 1e-8
 _MOST_WHITENINGS = 4
-
-Flags = Bool[Array, " members"]
 
 
 def solve_safely(task: Task, tol: float, settings: Settings, progress: Progress) -> Solution:
@@ -35,16 +31,22 @@ def solve_safely(task: Task, tol: float, settings: Settings, progress: Progress)
     return finish(task, review.solution, review.lacks_class)
 
 
+def unproven(task: Task, settings: Settings, status: Array) -> Flags:
+    """The members that may have no optimum. Only a Newton step that moves no logit far proves one."""
+    stages = stages_for(task, settings)
+    is_estimated = any(stage.trust and stage.method.curvature != "full" for stage in stages)
+    # A row this much lighter than another can be separated, or prevent separation, unnoticed.
+    light = np.finfo(task.weight.dtype).eps ** 0.5 * task.weight.max(1, keepdims=True)
+    has_light_rows = ((task.weight > 0) & (task.weight < light)).any(1)
+    return (status != Status.CONVERGED) | is_estimated | pick(has_light_rows, task.lane)
+
+
 class _Review:
     solution: Solution
 
     def __init__(self, task: Task, tol: float, settings: Settings, progress: Progress) -> None:
         self.task, self.tol, self.settings, self.progress = task, tol, settings, progress
         self.null_intercept, self.lacks_class = task.null_start()
-
-    @functools.cached_property
-    def stages(self) -> list:
-        return stages_for(self.task, self.settings)
 
     @property
     def singular(self) -> Flags:
@@ -54,10 +56,9 @@ class _Review:
         """Solve, and return the members that a missing class or one column is enough to separate."""
         task, count = self.task, len(self.task.lane)
         separated = np.zeros(count, bool) | pick(self.lacks_class, task.lane)
-        for members, data in separation.cases(task, ~separated & is_in_memory(task.X)):
-            separated[members] = len(separation.lone_causes(data)) > 0
+        separated |= separation.by_one_column(task, ~separated & is_in_memory(task.X))
         # Any method but plain Newton takes long to run off to infinity.
-        if separated.any() and not self.stages[0].method.exact:
+        if separated.any() and not stages_for(task, self.settings)[0].method.exact:
             theta = np.array(starting_points(task, np.arange(count), self.null_intercept))
             status, steps = np.full(count, Status.SEPARATED, np.int32), np.zeros(count, np.int32)
             self.solution = Solution(
@@ -70,18 +71,11 @@ class _Review:
 
     def confirm_separation(self, separated: Flags) -> None:
         task, solution = self.task, self.solution
-        # A Newton step that moves no logit far proves that an optimum exists. No other ending does.
-        doubted = solution.status != Status.CONVERGED
-        doubted |= any(stage.trust and stage.method.curvature != "full" for stage in self.stages)
-        doubted |= pick(((task.weight > 0) & (task.weight < _LIGHT)).any(1), task.lane)
+        doubted = unproven(task, self.settings, solution.status)
         doubted |= self._clear_repeats(~doubted & ~separated)
-        suspected, refuted = solution.status == Status.SEPARATED, np.zeros_like(separated)
-        for members, data in separation.cases(task, doubted & ~separated):
-            free = np.append(True, separation.free_columns(task, members[:1]))
-            verdict = separation.verdict_on(data, solution.theta[members[0]][:, free])
-            separated[members] = suspected[members].any() if verdict is None else verdict
-            refuted[members] = suspected[members] & ~separated[members]
-        self._resume(refuted, detect=False)
+        suspected = solution.status == Status.SEPARATED
+        separated |= separation.by_any_direction(task, doubted & ~separated, solution.theta, suspected)
+        self._resume(suspected & ~separated, detect=False)
         solution.status[separated] = Status.SEPARATED
 
     def untangle_columns(self) -> None:

@@ -13,12 +13,14 @@ from jaxlogreg._task import Task
 
 _MOST_JOINT_CAUSES = 6
 
+Flags = Bool[Array, " members"]
+
 
 def free_columns(task: Task, members: Array = slice(None)) -> Bool[Array, "members d"]:
     return task.ridge(members) + task.lasso(members) == 0
 
 
-def cases(task: Task, chosen: Bool[Array, " members"]) -> Iterator[tuple[Int[Array, " alike"], Labelled]]:
+def _cases(task: Task, chosen: Flags) -> Iterator[tuple[Int[Array, " alike"], Labelled]]:
     """The chosen members that have unpenalized columns, in groups that are separated alike."""
     if not chosen.any():
         return
@@ -35,7 +37,7 @@ def cases(task: Task, chosen: Bool[Array, " members"]) -> Iterator[tuple[Int[Arr
             X = task.X if columns.all() else matrix.take_columns(task.X, np.flatnonzero(columns))
             belongs, last = task.model.likelihood.shares(pick(task.y, [lane])[0]) > 0, key[:2]
         rows = np.flatnonzero(pick(task.weight, [lane])[0])
-        yield np.array(members), Labelled(X, rows, belongs, task.model.fit_intercept)
+        yield np.array(members), Labelled(X, rows, belongs, task.model.fit_intercept, task.weight.dtype)
 
 
 def lone_causes(data: Labelled) -> Int[Array, " causes"]:
@@ -76,21 +78,38 @@ def _splits(low: Array, high: Array, fit_intercept: bool) -> Bool[Array, " colum
     return (np.maximum.accumulate(high[order])[:-1] <= low[order][1:]).any(0)
 
 
-def verdict_on(data: Labelled, theta: Float[Array, "C 1+free"]) -> bool | None:
-    """Whether the rows are separated, or None if that is too costly to tell. `theta` is where a solver
-    stopped, which classifies every row if they are separated completely."""
+def by_one_column(task: Task, chosen: Flags) -> Flags:
+    """The chosen members that some column separates on its own."""
+    separated = np.zeros_like(chosen)
+    for members, data in _cases(task, chosen):
+        separated[members] = len(lone_causes(data)) > 0
+    return separated
+
+
+def by_any_direction(
+    task: Task, chosen: Flags, theta: Float[Array, "members C 1+d"], suspected: Flags
+) -> Flags:
+    """The chosen members that are separated. `theta` is where a solver stopped, and what it `suspected`
+    stands where the exact test is too large."""
+    separated = np.zeros_like(chosen)
+    for members, data in _cases(task, chosen):
+        free = theta[members[0]][:, np.append(True, free_columns(task, members[:1]))]
+        try:
+            separated[members] = _classifies(data, free) or is_separated(data)
+        except Undecided:
+            separated[members] = suspected[members].any()
+    return separated
+
+
+def _classifies(data: Labelled, theta: Float[Array, "C 1+free"]) -> bool:
     relative = theta if len(theta) == 1 else theta[1:] - theta[0]
-    if least_margins(data.logits(relative), data.belongs[data.rows]).min() > 1:
-        return True
-    with contextlib.suppress(Undecided):
-        return is_separated(data)
-    return None
+    return bool(least_margins(data.logits(relative), data.belongs[data.rows]).min() > 1)
 
 
 def causes(task: Task, theta: Float[Array, "C 1+d"]) -> tuple[Int[Array, " causes"], bool]:
     """The columns that separate a task's one member, if a few do, and whether each does so alone."""
     free = np.flatnonzero(free_columns(task)[0])
-    for _, data in cases(task, np.ones(1, bool)):
+    for _, data in _cases(task, np.ones(1, bool)):
         if len(alone := lone_causes(data)):
             return free[alone], True
         if not matrix.is_in_memory(data.X):

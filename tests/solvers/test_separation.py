@@ -1,5 +1,6 @@
 """Separation is never missed or falsely reported, and its error says what to do."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from scipy import sparse, special
 from sklearn.datasets import load_iris
 
 import jaxlogreg as jl
-from bench import datasets, reference
+from bench import datasets, reference, stress
 from bench.hard_problems import Kind, make_case
 from jaxlogreg._solvers.cone import Labelled, is_separated
 from jaxlogreg._solvers.separation import lone_causes
@@ -105,6 +106,16 @@ def test_a_jax_call_reports_separation_in_float32(data):
     for column in (rare(y), X[:, 2] + rare(y)):
         X[:, 3] = column
         assert jl.fit(jnp.asarray(X), y).status == jl.Status.SEPARATED
+
+
+@pytest.mark.parametrize("seed", [39, 99, 141, 249, 1461])
+def test_a_jax_call_outside_jit_is_not_misled_by_the_solvers_signs(seed):
+    """Thin overlaps and uneven weights mimic separation in float32, or hide it."""
+    suite = stress.SUITES["float32"]
+    ((case, fit),) = suite.solve(make_case(suite.kinds[3], seed))
+    assert stress.judge(case, fit, suite.tol) in ("converged", "separated")
+    assert isinstance(fit.coef, jax.Array)
+    assert fit.coef.dtype == np.float32
 
 
 def test_pieces_of_a_stream_are_judged_together(data):
