@@ -17,8 +17,8 @@ from jaxlogreg._verbs.run import run
 
 # Relative gaps: the loosest that an estimator accepts, and the one at which coefficients stop changing.
 _LOOSEST, _TIGHTEST = 1e-8, 1e-16
-# With no more entries than this, a step or two more cost nothing, so a fit goes on to the tightest gap.
-_SMALL = 100_000
+# Up to this many products in a pass over all the fits, the tightest gap costs a step and no further program.
+_SMALL = 10_000
 _STEPS = 10_000
 
 
@@ -59,7 +59,7 @@ def solve(estimator: Any, problem: Problem, alpha: Any, ratio: Any, init: Params
 
     # scikit-learn's tolerance bounds the gradient, and the gap goes as its square.
     gap = min(max(estimator.tol**2, _TIGHTEST), _LOOSEST)
-    gap = _TIGHTEST if problem.X.size * problem.model.likelihood.outputs <= _SMALL else gap
+    gap = _TIGHTEST if problem.X.size * problem.model.likelihood.outputs * l2.size <= _SMALL else gap
     fit = to_gap(gap, init)
     # Rounding may stop a fit short of the tightest gap, which is no failure.
     if gap < _LOOSEST and (fit.status == Status.STALLED).any() and np.isfinite(fit.coef).all():
