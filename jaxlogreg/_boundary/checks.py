@@ -132,6 +132,10 @@ def as_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def as_optional_flag(name: str, value: Any) -> bool | None:
+    return None if value is None else as_flag(name, value)
+
+
 def as_level(level: Any) -> float:
     """The coverage of an interval."""
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
@@ -139,8 +143,13 @@ def as_level(level: Any) -> float:
     return float(level)
 
 
+def unkeyed(value: Any) -> Any:
+    """Mappings as lists of their values, since JAX cannot flatten one whose keys do not sort."""
+    return [unkeyed(each) for each in value.values()] if isinstance(value, Mapping) else value
+
+
 def refuse_traced(verb: str, *arguments: Any) -> None:
-    if is_traced(arguments):
+    if is_traced(*map(unkeyed, arguments)):
         raise ValueError(
             f"{verb} needs concrete values, so call it outside jit, vmap and grad. fit and sweep work inside."
         )

@@ -7,13 +7,12 @@ import jax
 import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced
-from jaxlogreg._boundary.checks import as_floats, as_jax_array, as_numbers, per_row, require
+from jaxlogreg._boundary.checks import as_floats, as_jax_array, as_numbers, per_row, require, unkeyed
 from jaxlogreg._boundary.classes import unsigned
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.features import is_jax_matrix, read_features
 from jaxlogreg._boundary.problem import jax_dtype, read_function, read_penalty_weight
 from jaxlogreg._boundary.schema import read_offset, read_weight
-from jaxlogreg._boundary.settings import refuse_unknown
 from jaxlogreg._model.closures import closes_over_tracers
 from jaxlogreg._model.likelihood import Likelihood, RowLoss, likelihood_of
 from jaxlogreg._model.model import Model, Penalty
@@ -34,8 +33,7 @@ class LossKeywords(TypedDict, total=False):
 def read_point(params: Any, X: Any, y: Any, keywords: Mapping[str, Any]) -> tuple[Params, Task, bool]:
     """The parameters, a task of one member whose X is as `read_features` left it, and whether this is a
     host call."""
-    refuse_unknown("loss", keywords, LossKeywords.__annotations__)
-    get, given = keywords.get, (params, dict(keywords))
+    get, given = keywords.get, (params, unkeyed(keywords))
     host = not is_jax_matrix(X) and not is_traced(X, y, given)
     require_aligned(X=X, y=y, sample_weight=get("sample_weight"), offset=get("offset"))
     X, columns = read_features(X)
@@ -50,10 +48,8 @@ def read_point(params: Any, X: Any, y: Any, keywords: Mapping[str, Any]) -> tupl
     for name, array, axes in [("y", y, 1), ("sample_weight", weight, 1), ("l1", l1, 0), ("l2", l2, 0)]:
         if array.ndim > axes:
             raise ValueError(f"{name} has shape {array.shape}, which makes a batch. Use jax.vmap for one.")
-    penalty_weight, offset = (
-        read_penalty_weight(get("penalty_weight"), d, columns)[None],
-        read_offset(get("offset"), n, likelihood),
-    )
+    penalty_weight = read_penalty_weight(get("penalty_weight"), d, columns)[None]
+    offset = read_offset(get("offset"), n, likelihood)
     numbers = [params, y[None], weight[None] / abs(weight.sum()), offset, penalty_weight, l1[None], l2[None]]
     model = Model(likelihood, read_function("penalty", get("penalty")), has_lasso=True)
     host = host and not closes_over_tracers(model, d)

@@ -11,7 +11,7 @@ from jax.dtypes import canonicalize_dtype
 from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, is_traced, namespace
-from jaxlogreg._boundary.checks import as_flag, as_floats, broadcast_shapes
+from jaxlogreg._boundary.checks import as_flag, as_floats, as_optional_flag, broadcast_shapes, unkeyed
 from jaxlogreg._boundary.classes import Labels, TracedLabels
 from jaxlogreg._boundary.columns import Columns, matched_by_name, require_aligned
 from jaxlogreg._boundary.features import as_jax_matrix, is_jax_matrix, read_features
@@ -82,13 +82,8 @@ def read_problem(X: Any, y: Any, keywords: Mapping[str, Any], others: Any = ()) 
     call."""
     get = keywords.get
     class_weight = get("class_weight")
-    # JAX cannot flatten a mapping whose keys do not sort.
-    by_class, by_column = (
-        list(weights.values()) if isinstance(weights, Mapping) else weights
-        for weights in (class_weight, get("penalty_weight"))
-    )
-    numbers = [get("sample_weight"), get("offset"), by_column, others]
-    host = not is_jax_matrix(X) and not is_traced(X, y, numbers, by_class)
+    numbers = [get("sample_weight"), get("offset"), unkeyed(get("penalty_weight")), others]
+    host = not is_jax_matrix(X) and not is_traced(X, y, numbers, unkeyed(class_weight))
     if isinstance(X, Chunks):
         X, columns, y, weight, categories = _read_pieces(X, y, keywords, host)
     else:
@@ -122,8 +117,8 @@ def _read_pieces(chunks: Chunks, y: Any, keywords: Mapping[str, Any], host: bool
         raise ValueError("X is a Chunks, which is read on the host. Call this outside jit, vmap and grad.")
     if y is not None:
         raise ValueError("X is a Chunks, whose pieces hold the labels. Leave y out.")
-    weight, progress = keywords.get("sample_weight"), keywords.get("progress")
-    table = read_chunks(chunks, None if progress is None else as_flag("progress", progress))
+    weight = keywords.get("sample_weight")
+    table = read_chunks(chunks, as_optional_flag("progress", keywords.get("progress")))
     if weight is not None and table.weight is not None:
         raise ValueError("sample_weight is given both as a keyword and in the pieces of X. Give it once.")
     return table if weight is None else table._replace(weight=weight)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlogreg._arrays import Array, is_traced, namespace, numerics
-from jaxlogreg._boundary.checks import as_count, as_flag, as_floats, require
+from jaxlogreg._boundary.checks import as_count, as_flag, as_floats, as_optional_flag, require
 from jaxlogreg._boundary.limits import check_fits
 from jaxlogreg._boundary.problem import ModelKeywords, Problem
 from jaxlogreg._boundary.solver import read_solver
@@ -67,7 +67,7 @@ def read_solving(problem: Problem, keywords: Mapping[str, Any]) -> Solving:
         Settings(solver, max_steps, history, batch_size),
         _read_tol(get("tol"), problem, batch_size is not None),
         _read_init(get("init"), problem),
-        None if get("progress") is None else as_flag("progress", get("progress")),
+        as_optional_flag("progress", get("progress")),
         None if batch_size is None else _read_seed(get("seed", 0)),
     )
 

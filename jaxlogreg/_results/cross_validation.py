@@ -40,17 +40,12 @@ class CrossValidation(Tabular):
     one_se: Fit
     proba: Float[Array, "*targets n K"]
     scoring: Any
+    # Under "best" and "one_se", the places of those fits in the flattened `path`.
+    _places: dict[str, np.ndarray]
 
     @property
     def _scoring_name(self) -> str:
         return self.scoring if isinstance(self.scoring, str) else getattr(self.scoring, "__name__", "score")
-
-    def _is(self, chosen: Fit) -> np.ndarray:
-        """Which members of `path` are among the `chosen` fits."""
-        fields = ("l1", "l2", "objective")
-        wanted = set(zip(*(np.ravel(getattr(chosen, name)).tolist() for name in fields), strict=True))
-        members = zip(*(np.ravel(getattr(self.path, name)).tolist() for name in fields), strict=True)
-        return np.reshape([member in wanted for member in members], self.path.shape)
 
     def _heading(self) -> list[str]:
         model = describe_model(self.path._schema, self.path.penalty_weight.shape[-1])
@@ -58,20 +53,21 @@ class CrossValidation(Tabular):
         lines = [f"Cross-validation: {model}", f"{sizes}, scored by {self._scoring_name}"]
         if self.best.shape:
             return [*lines, f"best and one_se have shape {self.best.shape}, one fit for each target"]
-        for name, fit in [("best", self.best), ("one_se", self.one_se)]:
-            at = self._is(fit).argmax()
+        for name, at in self._places.items():
+            fit = getattr(self, name)
             score = f"{np.ravel(self.mean_score)[at]:.4g} (standard error {np.ravel(self.stderr)[at]:.2g})"
             lines.append(f"{name}: l1 = {float(fit.l1):.4g}, l2 = {float(fit.l2):.4g}, score {score}")
         return lines
 
     def _table(self) -> dict[str, Any]:
-        members, choice = self.path._members(), self._is(self.best) + 2 * self._is(self.one_se)
+        members = self.path._members()
+        best, one_se = (np.isin(np.arange(np.size(self.mean_score)), at) for at in self._places.values())
         return {
             **{name: members[name] for name in ("member", "l1", "l2", "nonzero")},
             "mean_score": np.ravel(self.mean_score),
             "stderr": np.ravel(self.stderr),
-            "choice": np.array(["", "best", "one_se", "best, one_se"])[np.ravel(choice)],
+            "choice": np.array(["", "best", "one_se", "best, one_se"])[best + 2 * one_se],
         }
 
     def _notable_rows(self) -> list[int]:
-        return np.flatnonzero(self._is(self.best) | self._is(self.one_se)).tolist()
+        return np.unique(list(self._places.values())).tolist()

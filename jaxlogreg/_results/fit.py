@@ -34,6 +34,9 @@ from jaxlogreg._results.tables import (
 )
 from jaxlogreg._task import Status
 
+# The threshold at which no row is positive, even one whose probability rounds to 1 in float32.
+_ABOVE_ONE = float(np.nextafter(np.float32(1), np.float32(2)))
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -197,10 +200,6 @@ class Fit(Fitted):
     def _is_concrete(self) -> bool:
         # The gradient with respect to a fit is a fit too, whose statuses are not integers.
         return super()._is_concrete() and self.status.dtype.kind == "i"
-
-
-# The threshold at which no row is positive, even one whose probability rounds to 1 in float32.
-_ABOVE_ONE = float(np.nextafter(np.float32(1), np.float32(2)))
 
 
 def join_fits(fits: list[Fit], axis: int) -> Fit:

@@ -77,16 +77,24 @@ def cross_validate(
     best, one_se = _choices(held_out, grid, sign)
     if problem.host:
         warn_of_failures(held_out.status)
-    path = held_out.path
+    return _result(held_out, best, one_se, scoring, problem.host)
+
+
+def _result(
+    held_out: HeldOut, best: np.ndarray, one_se: np.ndarray, scoring: Any, host: bool
+) -> CrossValidation:
+    path, places = held_out.path, {"best": best, "one_se": one_se}
     proba = np.array([held_out.proba(np.unravel_index(member, path.shape)) for member in best.flat])
-    arrays: tuple = (
-        held_out.scores,
-        held_out.mean,
-        held_out.stderr,
-        proba.reshape(best.shape + proba.shape[1:]),
-    )
-    scores, mean, stderr, proba = arrays if problem.host else jax.device_put(arrays)
-    return CrossValidation(scores, mean, stderr, path, path._take(best), path._take(one_se), proba, scoring)
+    proba = proba.reshape(best.shape + proba.shape[1:])
+    arrays = {
+        "scores": held_out.scores,
+        "mean_score": held_out.mean,
+        "stderr": held_out.stderr,
+        "proba": proba,
+    }
+    arrays = arrays if host else jax.device_put(arrays)
+    fits = {name: path._take(at) for name, at in places.items()}
+    return CrossValidation(path=path, scoring=scoring, _places=places, **arrays, **fits)
 
 
 def _method_for(problem: Problem, folds: Any, groups: Any, seed: Any) -> Callable[..., HeldOut]:
@@ -169,9 +177,8 @@ def _joined(left: HeldOut, right: HeldOut) -> HeldOut:
     def proba(member: tuple[int, ...]) -> np.ndarray:
         return left.proba(member) if member[-1] < length else right.proba((*member[:-1], member[-1] - length))
 
-    scores, mean, stderr, status = (
-        np.concatenate(both, -1) for both in zip(left[1:-1], right[1:-1], strict=True)
-    )
-    return HeldOut(
-        join_fits([left.path, right.path], len(left.path.shape) - 1), scores, mean, stderr, status, proba
-    )
+    arrays = {
+        name: np.concatenate([getattr(left, name), getattr(right, name)], -1)
+        for name in ("scores", "mean", "stderr", "status")
+    }
+    return HeldOut(join_fits([left.path, right.path], len(left.path.shape) - 1), proba=proba, **arrays)

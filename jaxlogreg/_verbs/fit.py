@@ -91,6 +91,7 @@ def fit(
     SeparationError
         In a host call, if no finite optimum exists.
     """
+    # The signature spells the keywords out for readers; the boundary takes them as one mapping.
     keywords = dict(locals())
     if as_flag("firth", firth):
         refuse_chunks("firth=True", X)

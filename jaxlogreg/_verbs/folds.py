@@ -35,11 +35,11 @@ def _read(problem: Problem, folds: Any, groups: Any, seed: Any) -> Folds:
     if isinstance(folds, str | type | None):
         raise ValueError(f'folds is {folds!r}; pass a count, an array of fold numbers, a splitter or "loo".')
     if hasattr(folds, "split"):
-        return from_splits(folds.split(np.zeros((n, 1)), y.round().astype(int), groups), n)
+        return from_splitter(folds, np.zeros((n, 1)), y.round().astype(int), groups=groups)
     if isinstance(folds, list | tuple) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in folds):
         if groups is not None:
             raise ValueError("folds lists its own splits, which groups cannot change. Leave groups out.")
-        return from_splits(folds, n)
+        return _from_splits(folds, n)
     if isinstance(folds, numbers.Real):
         count, rng = as_count("folds", folds, 2), np.random.default_rng(as_count("seed", seed, 0))
         units, noun = (n, "rows") if groups is None else (groups.max() + 1, "groups")
@@ -52,7 +52,7 @@ def _read(problem: Problem, folds: Any, groups: Any, seed: Any) -> Folds:
     else:
         fold = _fold_numbers(folds, n, groups)
         held_out = np.unique(fold[fold >= 0])
-    check_size("The folds' weights", (len(held_out), n), 'Use fewer folds, or folds="loo".')
+    _check_count(len(held_out), n)
     test = fold == held_out[:, None]
     return Folds(~test, [np.flatnonzero(rows) for rows in test])
 
@@ -99,7 +99,17 @@ def _fold_numbers(folds: Any, n: int, groups: np.ndarray | None) -> np.ndarray:
     return fold
 
 
-def from_splits(splits: Iterable[tuple], n: int) -> Folds:
+def _check_count(folds: int, n: int) -> None:
+    check_size("The folds' weights", (folds, n), 'Use fewer folds, or cross_validate with folds="loo".')
+
+
+def from_splitter(splitter: Any, X: Any, y: np.ndarray, **metadata: Any) -> Folds:
+    if hasattr(splitter, "get_n_splits"):
+        _check_count(splitter.get_n_splits(X, y, metadata.get("groups")), len(y))
+    return _from_splits(splitter.split(X, y, **metadata), len(y))
+
+
+def _from_splits(splits: Iterable[tuple], n: int) -> Folds:
     """From each split's training rows and test rows, as any NumPy index."""
     rows, splits = np.arange(n), list(splits)
     if not splits:

@@ -83,7 +83,7 @@ def cv(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
         entries.append(((band, ax.plot(strength[line], mean[line], color=colour)[0]), label))
     entries = entries[:: -(-len(entries) // len(PALETTE))]
     for label, marker, fill in [("best", "o", "black"), ("one_se", "D", "none")]:
-        at = cv._is(fit := getattr(cv, label)).ravel()
+        fit, at = getattr(cv, label), cv._places[label].ravel()
         dots = ax.scatter(strength[at], mean[at], marker=marker, c=fill, edgecolors="black", zorder=3)
         entries.append((dots, label if fit.shape else f"{label}: {name} = {float(getattr(fit, name)):.3g}"))
     ax.set_ylabel(f"held-out {plain(cv._scoring_name)}", **VERBATIM)

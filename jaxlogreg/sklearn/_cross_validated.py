@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from jaxlogreg._boundary.checks import as_count
 from jaxlogreg._boundary.problem import Problem
-from jaxlogreg._verbs.folds import Folds, from_splits
+from jaxlogreg._verbs.folds import Folds, from_splitter
 from jaxlogreg.sklearn._base import LinearClassifier
 from jaxlogreg.sklearn._scoring import held_out_scores
 from jaxlogreg.sklearn._solving import read_alphas, read_ratios, solve, warn_of_failures
@@ -161,9 +161,7 @@ random_state, n_jobs
     def _folds(self, problem: Problem, metadata: dict) -> Folds:
         labels = problem.y.astype(int)
         cv = int(np.bincount(labels).max().clip(2, 5)) if self.cv is None else self.cv
-        return from_splits(
-            check_cv(cv, labels, classifier=True).split(problem.X, labels, **metadata), len(labels)
-        )
+        return from_splitter(check_cv(cv, labels, classifier=True), problem.X, labels, **metadata)
 
     def _fit_folds(self, problem: Problem, folds: Folds) -> tuple[np.ndarray, ...]:
         """The packed parameters, steps and statuses, each leading with `(folds, l1_ratios, Cs)`."""

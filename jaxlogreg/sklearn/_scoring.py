@@ -33,6 +33,9 @@ def held_out_scores(
         folds = zip(tests, theta, strict=True)
         return np.array([_one_by_one(scoring, problem, rows, fits, metadata) for rows, fits in folds])
     problem = problem.replace(weight=read_weight(metadata.get("sample_weight"), len(problem.y)))
+    if name == "accuracy" and likelihood.classes == 2:
+        # A logit of 0 predicts the second class in jaxlogreg and the first in scikit-learn, so swap them.
+        problem, theta = problem.replace(y=1 - problem.y), -theta
     return -loss_sign(name) * fold_scores(problem, likelihood.unpack(theta), tests, name)
 
 

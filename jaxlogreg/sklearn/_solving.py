@@ -7,7 +7,7 @@ import numpy as np
 import sklearn.exceptions
 
 from jaxlogreg._boundary import errors
-from jaxlogreg._boundary.checks import as_numbers, require
+from jaxlogreg._boundary.checks import as_floats, as_numbers, require
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.settings import read_solving
 from jaxlogreg._model.params import Params
@@ -28,12 +28,11 @@ class ConvergenceWarning(errors.ConvergenceWarning, sklearn.exceptions.Convergen
 
 def read_alphas(name: str, values: Any) -> np.ndarray:
     """scikit-learn's `alpha`, from the parameter `name`, which is that or its inverse `C`."""
+    if not name.startswith("C"):
+        return as_floats(name, values, non_negative=True)
     array = as_numbers(name, values).astype(np.float64)
-    if name.startswith("C"):
-        require(name, array, array > 0, "it must be positive (inf for no penalty)")
-        return 1 / array
-    require(name, array, (array >= 0) & (array < np.inf), "it must be finite and not negative")
-    return array
+    require(name, array, array > 0, "it must be positive (inf for no penalty)")
+    return 1 / array
 
 
 def read_ratios(name: str, values: Any, penalty: str | None) -> np.ndarray:

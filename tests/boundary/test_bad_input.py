@@ -1,10 +1,13 @@
 """Each error names the argument, the place and the remedy."""
 
+import operator
+
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from scipy import sparse
+from sklearn.model_selection import LeaveOneOut
 
 import jaxlogreg as jl
 from tests import oracle
@@ -111,6 +114,24 @@ def test_each_verb_explains_its_own_arguments(verb, arguments, message):
 def test_a_keyword_that_cannot_be_honoured_is_refused(verb, keyword, message):
     with pytest.raises(TypeError, match=message):
         verb(X, Y, **{keyword: True})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("loss", "gradient", "hessian", "analytic.gradient", "analytic.hessian", "fit", "sweep"),
+        *("cross_validate", "bootstrap", "tune", "infer", "laplace", "sample", "check_gradients"),
+    ],
+)
+def test_an_unknown_keyword_is_refused_in_the_verbs_own_name(name):
+    point = [jl.Params(np.zeros(6), 0)] * name.endswith(("loss", "gradient", "hessian"))
+    with pytest.raises(TypeError, match=rf"^{name}\(\) .*l3"):
+        operator.attrgetter(name)(jl)(*point, X, Y, l3=1)
+
+
+def test_a_splitter_with_too_many_splits_is_refused_before_it_makes_them():
+    with pytest.raises(ValueError, match="40,000 x 40,000 numbers"):
+        jl.cross_validate(np.ones((40_000, 1)), np.arange(40_000) % 2, folds=LeaveOneOut())
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,27 @@ def test_mixed_numbers_keep_their_digits(library, dtypes):
     assert np.array_equal(read_features_like(library({"a": second, "b": first}), columns, 2), matrix)
 
 
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_numbers_that_are_read_together_keep_their_places(library):
+    values = {"a": AGE, "x": AGE / 7, "city": CITY, "b": -AGE, "y": AGE / 9, "c": 2 * AGE}
+    matrix, columns = read_features(library(values))
+    np.testing.assert_array_equal(matrix.T, [AGE, AGE / 7, *MATRIX.T[1:3], -AGE, AGE / 9, 2 * AGE])
+    np.testing.assert_array_equal(
+        read_features_like(library(dict(reversed(values.items()))), columns, 7), matrix
+    )
+    assert read_features_like(library(values)[:0], columns, 7).shape == (0, 7)
+    with pytest.raises(ValueError, match="nan in row 3, column 'b'"):
+        read_features(library(values | {"b": _with_gap(AGE)}))
+
+
+def test_penalty_weights_may_have_names_that_do_not_sort():
+    frame, weight = pd.DataFrame({0: AGE, "owns": OWNS}), {0: 2, "owns": 3}
+    cv = jl.cross_validate(frame, Y, l2=[0.1, 0.01], folds=2, penalty_weight=weight)
+    assert cv.best.penalty_weight.tolist() == [2, 3]
+    loss = jl.loss(cv.best.params, frame, Y == "yes", l2=cv.best.l2, penalty_weight=weight)
+    assert loss == pytest.approx(cv.best.objective)
+
+
 def test_columns_are_matched_by_name(fit):
     others = FRAME[["owns", "city", "age"]].assign(day=pd.Timestamp(0), gap=np.nan)
     np.testing.assert_array_equal(fit.predict_proba(others), fit.predict_proba(FRAME))

@@ -107,6 +107,14 @@ def test_cross_validation_is_scikit_learns(K, options, legacy):
     assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
 
 
+def test_held_out_accuracy_breaks_ties_as_predict_does():
+    y, rows = np.arange(60) % 3 == 0, np.arange(60)
+    options = {"l1_ratios": [1.0], "fit_intercept": False, "use_legacy_attributes": False}
+    model = LogisticRegressionCV(Cs=[1e-4], cv=[(rows, rows)], **options).fit(X, y)
+    assert not model.coef_.any()
+    assert model.scores_.item() == model.score(X, y) == 2 / 3
+
+
 def test_default_attributes_are_those_of_the_installed_scikit_learn():
     ours, theirs = (
         kind(Cs=2, cv=2).fit(X, Y[2]) for kind in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
