@@ -24,6 +24,9 @@ from jaxlogreg._model.closures import closes_over_tracers
 from jaxlogreg._model.likelihood import RowLoss, likelihood_for
 from jaxlogreg._model.model import Model, Penalty
 
+# How far from a whole number of successes the rounding of a printed proportion may leave it.
+_ROUNDING = 0.1
+
 
 class ModelKeywords(TypedDict, total=False):
     """The model keywords but for the strengths, which each verb reads in its own way."""
@@ -72,6 +75,18 @@ class Problem:
         if self.class_weight is None or isinstance(self.class_weight, str):
             return self.weight.sum()
         return (self.weight * self.model.likelihood.by_class(self.class_weight, self.y)).sum()
+
+    @property
+    def counts_trials(self) -> bool:
+        """Whether this is a table of counts: there are proportions, and each makes a whole number of
+        successes, and of failures, of its row's weight. Labels and weights must be concrete."""
+        y, weight = np.broadcast_arrays(self.y, self.weight)
+        mixed = (y != y.round()) & (weight > 0)
+        trials, successes = weight[mixed], y[mixed] * weight[mixed]
+        whole = successes.round()
+        return bool(
+            mixed.any() and ((abs(successes - whole) < _ROUNDING) & (whole > 0) & (whole < trials)).all()
+        )
 
     def replace(self, **changes: Any) -> "Problem":
         return dataclasses.replace(self, **changes)

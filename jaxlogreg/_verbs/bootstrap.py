@@ -19,8 +19,6 @@ from jaxlogreg._verbs.run import run
 
 # The most weights that exist at once.
 _ENTRIES = 1 << 23
-# How far from a whole number of successes the rounding of a printed proportion may leave it.
-_ROUNDING = 0.1
 
 
 def bootstrap(
@@ -61,7 +59,7 @@ def bootstrap(
     if isinstance(solving.settings.solver, str) and np.all(fit.converged):
         solving = solving._replace(start=problem.model.likelihood.pack(fit.params))
     most = max(_ENTRIES // (len(weight) * math.prod(problem.lane_shape)), 1)
-    parts, is_table = [], _counts_trials(problem.y, weight)
+    parts, is_table = [], problem.counts_trials
     with Progress(members, solving.progress) as progress:
         for first in range(0, num, most):
             counts = _resample(weight, min(most, num - first), rng)
@@ -83,16 +81,6 @@ def _frequencies(weight: np.ndarray) -> np.ndarray:
             "Scale it to sum to the size of the sample."
         )
     return weight
-
-
-def _counts_trials(y: np.ndarray, weight: np.ndarray) -> bool:
-    """Whether there are proportions, and each is some successes and some failures among its weight."""
-    mixed = (y % 1 > 0) & (weight > 0)
-    if not mixed.any():
-        return False
-    trials, successes = np.broadcast_to(weight, y.shape)[mixed], (y * weight)[mixed]
-    whole = successes.round()
-    return bool(((abs(successes - whole) < _ROUNDING) & (whole > 0) & (whole < trials)).all())
 
 
 def _resample(weight: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

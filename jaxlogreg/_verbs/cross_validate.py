@@ -52,7 +52,7 @@ def cross_validate(
     folds : int, array of shape (n,), splitter or "loo"
         A count of stratified, shuffled folds; fold numbers, where -1 is never held out; booleans for one
         split, where True is held out; a scikit-learn splitter, or the `(train, test)` pairs that it makes;
-        or approximate leave-one-out.
+        or leave-one-out, by a Newton step or a refit for each row.
     groups : array of shape (n,), optional
         Rows with one label stay in one fold.
     scoring : "log_loss", "brier", "accuracy", "auc" or function (y, proba, weight) -> float
