@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, namespace
-from jaxlogreg._design import matrix
 from jaxlogreg._inference.expansion import Expansion, per_row
 from jaxlogreg._model.evidence import log_evidence
 from jaxlogreg._model.likelihood import Likelihood
@@ -68,15 +67,7 @@ class LeaveOneOut:
     @functools.cached_property
     def logits(self) -> Float[np.ndarray, "C n"]:
         fit = self.fit
-        logits = fit.logits + _left_out_step(
-            fit.slopes, fit.curvatures, self.variance, self.drift, self.share
-        )
-        if not fit.lasso.any():
-            return logits
-        # The expansion would carry L1 coefficients through zero and far beyond, where in truth they stop.
-        coef = abs(fit.theta[:, 1:]).T
-        reach = 1 + np.vstack([abs(part) @ coef for _, part in matrix.row_parts(fit.task.X)]).T
-        return logits.clip(fit.logits - reach, fit.logits + reach)
+        return fit.logits + _left_out_step(fit.slopes, fit.curvatures, self.variance, self.drift, self.share)
 
     @property
     def value(self) -> float:

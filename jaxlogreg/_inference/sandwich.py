@@ -16,13 +16,16 @@ _ENTRIES = 1 << 19
 
 
 def robust_root(
-    study: Study, quadratic: Quadratic, task: Task, groups: Array | None
+    study: Study, quadratic: Quadratic, task: Task, groups: Array | None, counts_trials: bool
 ) -> Float[Array, "m C p"]:
-    """A root of the sandwich covariance. A row of weight w counts as w rows, in the same group."""
+    """A root of the sandwich covariance. A row of weight w counts as w rows, in the same group: copies,
+    or in a table of counts, its successes and its failures."""
     slopes = np.asarray(_slopes(study.objective, quadratic.theta))[:, : task.X.shape[0]]
     weight = task.weight[0] * study.size
     present = np.flatnonzero(weight)
     if groups is None:
+        if counts_trials:
+            slopes = np.sqrt(slopes**2 + task.y * (1 - task.y))
         scores, groups, factor = slopes * np.sqrt(weight), np.arange(len(weight)), 1.0
     else:
         count = len(np.unique(groups[present]))

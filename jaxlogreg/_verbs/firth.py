@@ -42,16 +42,9 @@ def run_firth(problem: Problem, solving: Solving, default_tol: bool = True) -> t
     tol = _FLOAT64_TOL if default_tol and problem.dtype == np.float64 else solving.tol
     with numerics(problem.host):
         task, layout = task_for(problem, NO_PENALTY, NO_PENALTY, solving.start)
-        size, max_steps, study = _sample_size(problem), solving.settings.max_steps, None
+        size, max_steps, study = problem.sample_size, solving.settings.max_steps, None
         if problem.host:
             solution, study = solve_firth(task, Study.of(task, float(size)), float(tol), max_steps)
         else:
             solution = solve_firth_traced(task, jnp.asarray(size, problem.dtype), tol, max_steps)
         return fit_of(problem, task, layout, solution), study
-
-
-def _sample_size(problem: Problem) -> Array:
-    """The sum of the weights, which balancing the classes leaves as it is."""
-    if problem.class_weight is None or isinstance(problem.class_weight, str):
-        return problem.weight.sum()
-    return (problem.weight * problem.model.likelihood.by_class(problem.class_weight, problem.y)).sum()

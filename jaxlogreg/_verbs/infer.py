@@ -75,7 +75,9 @@ def infer(
         with naming_dependence(problem, _DEPENDENT):
             fit, study, minimum = _firth(problem) if firth else _maximum_likelihood(problem, task)
         warn_of_failures(fit.status)
-        root = minimum.root if cov == "hessian" else robust_root(study, minimum, task, groups)
+        root = minimum.root
+        if cov != "hessian":
+            root = robust_root(study, minimum, task, groups, problem.counts_trials)
         log_likelihood = -study.size * minimum.value
         if firth:
             log_likelihood = -float(study.size * _mean_loss(problem, fit.params))

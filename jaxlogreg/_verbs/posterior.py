@@ -9,7 +9,7 @@ import numpy as np
 from jaxlogreg._arrays import Array, numerics
 from jaxlogreg._boundary.batch import task_for
 from jaxlogreg._boundary.checks import as_count, as_flag
-from jaxlogreg._boundary.errors import ConvergenceWarning, SeparationError
+from jaxlogreg._boundary.errors import ConvergenceWarning
 from jaxlogreg._boundary.limits import check_size
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
@@ -40,6 +40,7 @@ _DEAR = 5e8
 _TOL, _MOST_STEPS = 1e-10, 500
 # Four chains, each long enough to split in two.
 _FEWEST_DRAWS = 32
+_IMPROPER = "Under a flat prior the posterior is improper: pass a finite prior_scale."
 _DEPENDENT = "so under this prior the posterior is improper. Drop such a column, or lower its prior_scale."
 
 
@@ -178,14 +179,7 @@ def _start(problem: Problem, task: Task, prior: Prior) -> Array:
         if fit.status != Status.SEPARATED:
             return likelihood.pack(fit.params)[None]
         if flat:
-            try:
-                raise_if_separated(ridged, NO_PENALTY, l2, fit.params, fit.status)
-            except SeparationError as error:
-                # The remedies for a fit are not those for a posterior.
-                cause = str(error).partition(" To get a fit")[0]
-                raise SeparationError(
-                    f"{cause} Under a flat prior the posterior is improper: pass a finite prior_scale."
-                ) from None
+            raise_if_separated(ridged, NO_PENALTY, l2, fit.params, fit.status, _IMPROPER)
     start = starting_points(task, np.zeros(1, int), task.null_start()[0])
     return start - task.model.has_gauge * start.mean(1, keepdims=True)
 

@@ -16,8 +16,8 @@ from jaxlogreg._design.matrix import column_moments
 from jaxlogreg._inference.expansion import Spans
 from jaxlogreg._results.fit import Fit
 from jaxlogreg._solvers.progress import Progress
+from jaxlogreg._verbs.criteria import Criteria, as_host, as_trials
 from jaxlogreg._verbs.grids import read_grid
-from jaxlogreg._verbs.leave_one_out import Criteria, as_host
 from jaxlogreg._verbs.run import run
 
 _NO_L1 = np.array(0.0)
@@ -50,7 +50,7 @@ def tune(
     refuse_traced("tune", X, y, keywords)
     per_feature, problem = as_flag("per_feature", per_feature), read_problem(X, y, keywords)
     _check(problem, criterion, keywords)
-    host = as_host(problem)
+    host = as_trials(as_host(problem))[0]
     solving = read_solving(host, keywords)
     starts = _starting_multipliers(host, per_feature)
     fits = (_SCANNED + _MOST_ITERATIONS) * len(starts) + _MOST_ITERATIONS * per_feature

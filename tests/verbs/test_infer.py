@@ -96,6 +96,11 @@ def test_statsmodels_glm_with_weights_and_offset(kind, fit_intercept, monkeypatc
     assert_allclose(table.null_deviance, null)
 
 
+def test_robust_errors_of_a_table_of_counts_are_those_of_its_trials():
+    table = jl.infer([[0], [1]], [1 / 3, 2 / 3], sample_weight=[30, 45], cov="robust")
+    assert table.stderr.coef[0] == pytest.approx(0.5)
+
+
 def test_proportions_give_the_binomial_deviance():
     (X, _), rng = data(), np.random.default_rng(2)
     trials = rng.integers(1, 9, N)

@@ -1,4 +1,4 @@
-"""Approximate leave-one-out, against true refits."""
+"""Leave-one-out, against true refits."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -52,7 +52,39 @@ def test_probabilities_follow_refits(classes, keywords):
     assert cv.mean_score == pytest.approx(log_loss(y, expected), rel=0.01)
 
 
-def test_wide_and_sparse_equal_the_plain_formula():
+@pytest.mark.parametrize(
+    ("shape", "name", "grid"),
+    [
+        ((2, 40, 150), "l2", np.geomspace(1, 1e-4, 21)),
+        ((2, 40, 150), "l1", np.array([0.1, 0.01])),
+        ((3, 120, 6), "l2", np.zeros(1)),
+    ],
+)
+def test_rows_that_decide_the_fit_are_refitted(shape, name, grid):
+    """One Newton step alone is off by 1% to 100% on these."""
+    X, y = data(*shape)
+    cv = jl.cross_validate(X, y, folds="loo", **{name: grid})
+    for member in {0, len(grid) // 3, len(grid) - 1}:
+        expected = log_loss(y, refitted(X, y, **{name: grid[member]}))
+        assert cv.mean_score[member] == pytest.approx(expected, rel=0.007)
+    assert log_loss(y, cv.proba) == pytest.approx(cv.mean_score.min())
+
+
+def test_a_table_of_counts_equals_its_trials():
+    X, trials = data(n=20)[0], np.arange(20) % 4 + 3
+    successes = np.random.default_rng(0).binomial(trials, 0.4)
+    outcomes = np.concatenate([np.arange(n) < k for n, k in zip(trials, successes, strict=True)])
+    table, rows = (X, successes / trials), (X.repeat(trials, 0), outcomes)
+    found = jl.cross_validate(*table, sample_weight=trials, l2=[0.1, 0.01], folds="loo")
+    expected = jl.cross_validate(*rows, l2=[0.1, 0.01], folds="loo")
+    np.testing.assert_allclose([found.mean_score, found.stderr], [expected.mean_score, expected.stderr], 1e-6)
+    np.testing.assert_allclose(trials @ found.scores, expected.scores.sum(0), 1e-6)
+    np.testing.assert_allclose(trials @ found.proba, expected.proba.sum(0), 1e-6)
+    assert jl.tune(*table, sample_weight=trials).l2 == pytest.approx(jl.tune(*rows).l2, rel=1e-3)
+
+
+def test_one_step_on_wide_and_sparse_columns_equals_the_plain_formula(monkeypatch):
+    monkeypatch.setattr("jaxlogreg._verbs.refits._TOLERANCE", np.inf)
     X, y = data(n=40, d=150)
     X = X * (abs(X) > 1) * np.r_[1e6, np.ones(149)]
     weight = np.r_[1, 0, np.linspace(0.5, 2, 148)]

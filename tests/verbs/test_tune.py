@@ -7,7 +7,7 @@ import scipy.integrate
 import jaxlogreg as jl
 from jaxlogreg._arrays import numerics
 from jaxlogreg._boundary.problem import read_problem
-from jaxlogreg._verbs.leave_one_out import Criteria
+from jaxlogreg._verbs.criteria import Criteria
 
 
 def data(classes=2, n=120, d=6):

@@ -53,7 +53,7 @@ class Diagnosis:
         lengths = np.linalg.norm(parts, axis=1, keepdims=True)
         unit = parts / (lengths + (lengths == 0))
         # If the best multiples do not fit, no named ones will. A sum's rounding is larger than a mean's.
-        total = self._total_weight(form)
+        total = float(self._problem_under(form).sample_size)
         free = np.linalg.lstsq(unit.T, target)[0] @ unit
         if np.sqrt(np.mean((free - target) ** 2)) > tolerance * max(total, 1):
             return []
@@ -73,14 +73,6 @@ class Diagnosis:
         if mistakes.NO_SAMPLE_WEIGHT in form:
             problem = problem.replace(weight=np.ones_like(problem.weight))
         return problem.replace(class_weight=None) if mistakes.NO_CLASS_WEIGHT in form else problem
-
-    def _total_weight(self, form: Form) -> float:
-        problem = self._problem_under(form)
-        if isinstance(problem.class_weight, str | None):
-            return float(problem.weight.sum())
-        return float(
-            (problem.weight * problem.model.likelihood.by_class(problem.class_weight, problem.y)).sum()
-        )
 
     def _parts_under(self, form: Form) -> list[Derivatives]:
         """The parts as a function with these mistakes would compute them, and then the size of their sum."""
