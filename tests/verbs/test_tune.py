@@ -5,6 +5,7 @@ import pytest
 import scipy.integrate
 
 import jaxlogreg as jl
+from bench import datasets
 from jaxlogreg._arrays import numerics
 from jaxlogreg._boundary.problem import read_problem
 from jaxlogreg._verbs.criteria import Criteria
@@ -34,13 +35,20 @@ def criterion_at(name, X, y, **keywords):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_beats_a_grid_on_leave_one_out(classes):
+def test_beats_a_grid_on_one_step_leave_one_out(classes, monkeypatch):
+    monkeypatch.setattr("jaxlogreg._verbs.refits._TOLERANCE", np.inf)
     X, y = data(classes)
     X = X * np.logspace(-2, 3, 6)
     fit = jl.tune(X, y)
     assert fit.converged
     tuned = jl.cross_validate(X, y, l2=fit.l2, folds="loo").mean_score
     assert tuned <= jl.cross_validate(X, y, folds="loo").mean_score.min() + 1e-9
+
+
+def test_is_not_misled_by_outliers_that_flatter_one_step():
+    X, y = datasets.spambase()
+    # Refits put the best strength at 2e-4, and one step at 4e-6.
+    assert 5e-5 < jl.tune(datasets.standardized(X), y).l2 < 1e-3
 
 
 def test_beats_a_grid_on_the_evidence():
