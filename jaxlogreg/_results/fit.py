@@ -112,15 +112,18 @@ class Fit(Fitted):
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """The logits: `(n,)` for two classes, `(n, K)` for more."""
-        return predicted_logits(self._schema, self.params, X, offset)
+        return predicted_logits(self._schema, self.params, X, offset, by_class=False)
+
+    def _logits_by_class(self, X: Any, offset: Any) -> Array:
+        return predicted_logits(self._schema, self.params, X, offset, by_class=True)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "*batch n K"]:
         """The logarithm of each class's probability, finite at any logit."""
-        return proba_of(self._schema.likelihood, self.decision_function(X, offset=offset), log=True)
+        return proba_of(self._schema.likelihood, self._logits_by_class(X, offset), log=True)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Float[Array, "*batch n K"]:
         """Each class's probability, in the order of `classes`."""
-        return proba_of(self._schema.likelihood, self.decision_function(X, offset=offset))
+        return proba_of(self._schema.likelihood, self._logits_by_class(X, offset))
 
     def predict(self, X: Any, threshold: Any = None, *, offset: Any = None) -> Array:
         """The caller's labels: the most probable, or `classes[1]` where its probability is at least
@@ -151,7 +154,7 @@ class Fit(Fitted):
         A function gets `y` as the numbers of the columns of `proba`, or as proportions.
         """
         require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        schema, logits = self._schema, self.decision_function(X, offset=offset)
+        schema, logits = self._schema, self._logits_by_class(X, offset)
         n = logits.shape[len(self.shape)]
         if n == 0:
             raise ValueError("X has no rows, so there is nothing to score.")

@@ -28,13 +28,13 @@ def read_rows(
     return X, read_offset(offset, X.shape[0], schema.likelihood)
 
 
-def predicted_logits(schema: Schema, params: Params, X: Any, offset: Any) -> Array:
+def predicted_logits(schema: Schema, params: Params, X: Any, offset: Any, by_class: bool) -> Array:
     """`logits_of` the caller's rows."""
     likelihood = schema.likelihood
     d = params.coef.shape[-1 - len(likelihood.class_shape)]
     X, offset = read_rows(schema, d, X, offset, check_finite=False)
     with np.errstate(invalid="ignore"):
-        logits = logits_of(likelihood, params, X, offset)
+        logits = logits_of(likelihood, params, X, offset, by_class)
         # A value that is not finite shows in its row's logits, which saves a pass over X. A BLAS may skip
         # a coefficient of zero, though.
         finite = isinstance(logits, np.ndarray) and params.coef.all() and math.isfinite(logits.sum())
@@ -43,10 +43,18 @@ def predicted_logits(schema: Schema, params: Params, X: Any, offset: Any) -> Arr
     return logits
 
 
-def logits_of(likelihood: Likelihood, params: Params, X: Matrix, offset: Array | None) -> Array:
-    """`(*batch, n)`, or `(*batch, n, K)`, for checked rows."""
+def logits_of(
+    likelihood: Likelihood, params: Params, X: Matrix, offset: Array | None, by_class: bool = True
+) -> Array:
+    """`(*batch, n)`, or `(*batch, n, K)`, for checked rows.
+
+    `by_class` keeps each class's logits together in memory, where NumPy sums over classes several times
+    faster. Its `argmax` is faster without.
+    """
     if not (is_jax_matrix(X) or isinstance(params.coef, jax.Array) or is_traced(offset)):
-        return _completed(likelihood, _host_product(likelihood, X, _flat(likelihood, params)), params, offset)
+        flat = _flat(likelihood, params)
+        logits = _contiguous_product(X, flat) if by_class and likelihood.class_shape else product(X, flat.T).T
+        return _completed(likelihood, logits, params, offset)
     dtype = jax_dtype(X, (params.coef, offset))
     return _jax_logits(likelihood, params, as_jax_matrix(X, dtype), offset)
 
@@ -63,10 +71,8 @@ def _flat(likelihood: Likelihood, params: Params) -> Array:
     return coef.reshape(params.intercept.size, coef.shape[-1])
 
 
-def _host_product(likelihood: Likelihood, X: Matrix, flat: np.ndarray) -> np.ndarray:
-    """`flat @ X.T`. NumPy reduces over classes several times faster if each one's logits are contiguous."""
-    if not likelihood.class_shape:
-        return product(X, flat.T).T
+def _contiguous_product(X: Matrix, flat: np.ndarray) -> np.ndarray:
+    """`flat @ X.T`, in C order."""
     if isinstance(X, np.ndarray) and X.dtype == flat.dtype and is_in_memory(X):
         return flat @ X.T
     return np.ascontiguousarray(product(X, flat.T).T)

@@ -40,13 +40,18 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The logits: `(n,)` for two classes, `(n, K)` for more."""
+        return self._logits(X, by_class=False)
+
+    def _logits(self, X: Any, by_class: bool) -> np.ndarray:
         if not hasattr(self, "coef_"):
             check_is_fitted(self, "coef_")
         if not (_is_plain(X) and X.shape[1] == self.coef_.shape[-1]) or hasattr(self, "feature_names_in_"):
             plain = _as_plain(X)
             X = validate_data(self, X, reset=False, skip_check_array=plain is not None, **_CHECKS)
             X = X if plain is None else plain
-        return predicted_logits(Schema(Labels.of(np.arange(len(self.classes_)))), self._params(), X, None)
+        return predicted_logits(
+            Schema(Labels.of(np.arange(len(self.classes_)))), self._params(), X, None, by_class
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row, and the first in a tie."""
@@ -55,12 +60,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, `(n, K)`, in the order of `classes_`."""
-        logits = self.decision_function(X)
+        logits = self._logits(X, by_class=True)
         return self._likelihood().proba(logits)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite at any logit."""
-        logits = self.decision_function(X)
+        logits = self._logits(X, by_class=True)
         return self._likelihood().proba(logits, log=True)
 
     def sparsify(self) -> Self:
