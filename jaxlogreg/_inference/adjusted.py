@@ -27,11 +27,12 @@ class Springs(NamedTuple):
     targets: Float[Array, "members r"]
 
     def energy(self, theta: Thetas) -> tuple[Array, Thetas]:
-        stretch = jnp.einsum("mrcp,mcp->mr", self.directions, theta) - self.targets
-        return (stretch**2).sum(1) / 2, jnp.einsum("mrcp,mr->mcp", self.directions, stretch)
+        xp = namespace(theta, self.directions)
+        stretch = xp.einsum("mrcp,mcp->mr", self.directions, theta) - self.targets
+        return (stretch**2).sum(1) / 2, xp.einsum("mrcp,mr->mcp", self.directions, stretch)
 
-    def hessian(self) -> Float[jax.Array, "members C p C p"]:
-        return jnp.einsum("mrcp,mrkq->mcpkq", self.directions, self.directions)
+    def hessian(self) -> Float[Array, "members C p C p"]:
+        return namespace(self.directions).einsum("mrcp,mrkq->mcpkq", self.directions, self.directions)
 
 
 class Jeffreys(NamedTuple):

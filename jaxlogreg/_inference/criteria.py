@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, namespace
-from jaxlogreg._inference.expansion import Expansion, per_row
+from jaxlogreg._inference.expansion import Expansion
+from jaxlogreg._inference.per_row import per_row
 from jaxlogreg._model.evidence import log_evidence
 from jaxlogreg._model.likelihood import Likelihood
 

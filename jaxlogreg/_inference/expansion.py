@@ -13,10 +13,10 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Bool, Float
 
-from jaxlogreg._arrays import Array, bucket, pad_to, pick
+from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design import matrix
 from jaxlogreg._design.span import Rotation, Span
-from jaxlogreg._model.likelihood import Likelihood
+from jaxlogreg._inference.per_row import per_row, row_derivatives, row_pullback
 from jaxlogreg._task import Task
 
 # Below this share of its own curvature, a direction depends on the others.
@@ -25,23 +25,6 @@ _DEPENDENT = 1e-12
 _OUTSIZED = 1e3
 # The most numbers in one array of a batch of expansions.
 _ENTRIES = 1 << 20
-
-
-def per_row(function: Callable, likelihood: Likelihood, *arrays: Array) -> Any:
-    """Call a jitted function of arrays whose last axis is the rows, padded so that near sizes share it."""
-    n = arrays[0].shape[-1]
-    results = function(likelihood, *(pad_to(array, bucket(n, 8, 64)) for array in arrays))
-    return jax.tree.map(lambda result: np.asarray(result)[..., :n], results)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _row_derivatives(likelihood: Likelihood, logits: Array, y: Array) -> tuple[Array, Array]:
-    return likelihood.slopes(logits, y), likelihood.curvatures(logits, y)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _row_pullback(likelihood: Likelihood, logits: Array, y: Array, slopes: Array, curvatures: Array) -> Array:
-    return jax.vjp(lambda z: _row_derivatives(likelihood, z, y), logits)[1]((slopes, curvatures))[0]
 
 
 class Spans:
@@ -106,7 +89,7 @@ class Expansion:
         self.gauge = self.active.all(0) & task.model.has_gauge
         self.logits = matrix.product(task.X, theta[:, 1:].T).T + theta[:, :1]
         self.logits += 0 if task.offset is None else task.offset
-        self.slopes, self.curvatures = per_row(_row_derivatives, self.likelihood, self.logits, self.y)
+        _, self.slopes, self.curvatures = per_row(row_derivatives, self.likelihood, self.logits, self.y)
 
     def complete(self, hessian: Float[np.ndarray, "C width C width"]) -> None:
         """Take in the Hessian of the data's loss, which members on one span compute together."""
@@ -140,7 +123,7 @@ class Expansion:
         """Pull cotangents of the Hessian, the slopes and the logits back to the logarithm of each column's L2
         strength, as a matrix on the span for `by_column`. The minimum moves with the strengths."""
         curvatures = self.weight * self.span.quadratic(hessian)
-        logits = logits + per_row(_row_pullback, self.likelihood, self.logits, self.y, slopes, curvatures)
+        logits = logits + per_row(row_pullback, self.likelihood, self.logits, self.y, slopes, curvatures)
         # At the minimum, the penalty's gradient is minus the data's.
         gradient = self.span.transpose(self.weight * self.slopes) * (self.ridge > 0)
         return (
