@@ -22,12 +22,16 @@ _ALIGNMENT = 64
 
 
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any([isinstance(leaf, jax.core.Tracer) for leaf in jax.tree_util.tree_leaves(trees)])
 
 
 def namespace(*arrays: Any) -> ModuleType:
     """`jax.numpy` if any argument is a JAX array, else NumPy."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        # The second test is slow, and a small fit makes it dozens of times.
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def widest_float() -> np.dtype:
@@ -92,7 +96,14 @@ def quick_jit(*static: str) -> Callable[[Callable], Callable]:
     def decorate(function: Callable) -> Callable:
         @functools.cache
         def jitted() -> Callable:
-            options = {"xla_llvm_disable_expensive_passes": True}
+            options: dict[str, Any] = {
+                "xla_llvm_disable_expensive_passes": True,
+                "xla_cpu_prefer_vector_width": 512,
+                # The library's products are fast. Its sums take several times as long as compiled loops.
+                "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+                # Waking a thread takes longer than most of these loops, and a sum in stages is not vectorized.
+                "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+            }
             if jax.__version_info__ < (0, 11):
                 options["xla_cpu_use_fusion_emitters"] = False
             # Asking for the backend starts it, which must not happen on import.

@@ -25,7 +25,9 @@ class Dense(NamedTuple):
 
     def apply(self, theta: Float[jax.Array, "*batch p"]) -> Float[jax.Array, "*batch n"]:
         flat = theta.reshape(-1, theta.shape[-1]).astype(self.dtype)
-        return (flat @ self.matrix.T).reshape(*theta.shape[:-1], -1)
+        # Given a transpose and one vector, XLA would copy the whole block.
+        logits = self.matrix @ flat[0] if len(flat) == 1 else flat @ self.matrix.T
+        return logits.reshape(*theta.shape[:-1], -1)
 
     def transpose(self, rows: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p"]:
         flat = rows.reshape(-1, rows.shape[-1]).astype(self.dtype)

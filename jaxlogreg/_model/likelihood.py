@@ -162,14 +162,13 @@ class Softmax(Likelihood):
         return (self.classes,)
 
     def _losses(self, logits: Logits, y: PerRow) -> PerRow:
-        return -jnp.where(jnp.arange(self.classes)[:, None] == y, link.log_softmax(logits), 0).sum(0)
+        return link.cross_entropies(logits, jnp.arange(self.classes, dtype=logits.dtype)[:, None] == y)
 
     def spreads(self, logits: Logits, y: PerRow) -> Logits:
         if self.row_loss is not None:
             return super().spreads(logits, y)
         # The variance of each class's indicator, in K operations a row where autodiff takes K * K.
-        log_proba = link.log_softmax(logits)
-        return -jnp.exp(log_proba) * jnp.expm1(log_proba)
+        return link.variances(logits)
 
     def class_totals(self, y: Array, weight: Array) -> Array:
         if namespace(y, weight) is np:

@@ -1,5 +1,7 @@
 """The sigmoid and its relatives, with derivatives of every order that stay accurate at any logit."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -50,9 +52,62 @@ def _log1p_up_to_one(x: Array) -> Array:
     return s * total
 
 
+@jax.custom_jvp
+def cross_entropies(z: Array, is_label: Array) -> Array:
+    """Minus the log-softmax over axis 0, at each row's label."""
+    top, _, own, others = _exponentials(z, is_label)
+    # Where the label leads, the sum is the others' alone, so a tiny loss keeps its digits.
+    rest = others + (own - 1)
+    tail = jnp.where(rest <= 1, _log1p_up_to_one(rest), jnp.log(1 + rest))
+    return top - _total(jnp.where(is_label, z, 0)) + tail
+
+
+@cross_entropies.defjvp
+def _cross_entropies_jvp(primals: Pair, tangents: Pair) -> Pair:
+    return cross_entropies(*primals), (_residuals(*primals) * tangents[0]).sum(0)
+
+
+def _exponentials(z: Array, is_label: Array) -> tuple[Array, Array, Array, Array]:
+    top = _largest(z)
+    each = jnp.exp(z - top)
+    return top, each, _total(jnp.where(is_label, each, 0)), _total(jnp.where(is_label, 0, each))
+
+
+def _groups(z: Array) -> list[Array]:
+    """XLA vectorizes a reduction over the classes only if they are few."""
+    return jnp.array_split(z, min(-(-len(z) // 25), 8))
+
+
+def _total(z: Array) -> Array:
+    return functools.reduce(jnp.add, [group.sum(0) for group in _groups(z)])
+
+
+def _largest(z: Array) -> Array:
+    return functools.reduce(jnp.maximum, [group.max(0) for group in _groups(z)])
+
+
+def variances(z: Array) -> Array:
+    """`p * (1 - p)` for the softmax over axis 0."""
+    each = jnp.exp(z - _largest(z))
+    # Subtracting the top class's 1 from the total would leave none of the others' digits.
+    others = _total(jnp.where(each < 1, each, 0)) + (_total((each == 1).astype(z.dtype)) - 1)
+    return each * jnp.where(each < 1, others + 1 - each, others) * (1 / (others + 1) ** 2)
+
+
+@jax.custom_jvp
+def _residuals(z: Array, is_label: Array) -> Array:
+    _, each, own, others = _exponentials(z, is_label)
+    return jnp.where(is_label, -others, each) * (1 / (own + others))
+
+
+@_residuals.defjvp
+def _residuals_jvp(primals: Pair, tangents: Pair) -> Pair:
+    return _residuals(*primals), jax.jvp(lambda z: jnp.exp(log_softmax(z)), primals[:1], tangents[:1])[1]
+
+
 def log_softmax(z: Array) -> Array:
     """Over axis 0. The top class is kept out of the sum, whose small terms it would swamp."""
-    index = jnp.arange(len(z))[:, None]
+    index = jnp.arange(len(z), dtype=jnp.int32)[:, None]
     is_top = index == jnp.min(jnp.where(z == jax.lax.stop_gradient(z).max(0), index, len(z)), 0)
     below = jnp.where(is_top, 0, z - jnp.where(is_top, z, 0).sum(0))
     return below - jnp.log1p(jnp.where(is_top, 0, jnp.exp(below)).sum(0))

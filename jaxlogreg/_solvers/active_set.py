@@ -1,5 +1,10 @@
-"""The proximal Newton step: the minimum of a quadratic model plus the L1 penalty, by an active-set method."""
+"""The proximal Newton step: the minimum of a quadratic model plus the L1 penalty.
 
+Coordinate descent, which only a CPU runs well, finds the nonzeros. An active-set method then makes the step
+exact, however correlated the columns are.
+"""
+
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,6 +13,7 @@ import jax.numpy as jnp
 from jaxlogreg._arrays import Array
 from jaxlogreg._model.penalty import least_subgradient
 from jaxlogreg._solvers.cholesky import factorize, least_curvature
+from jaxlogreg._solvers.coordinates import descend
 
 _MOST_FACES = 40
 # Only the strongest violations enter together: many correlated ones would make the face singular.
@@ -26,11 +32,36 @@ class Search(NamedTuple):
     singular: Array
 
 
-def proximal_step(hessian: Array, theta: Array, gradient: Array, lasso: Array, wanted: Array) -> Search:
-    """Newton steps on one face of the L1 ball after another, each lowering the model. All vectors are
-    flat."""
-    eps = jnp.finfo(theta.dtype).eps
-    unit = jax.lax.rsqrt(abs(jnp.diag(hessian)) + least_curvature(theta.dtype))
+def proximal_step(
+    hessian: Array, theta: Array, gradient: Array, lasso: Array, wanted: Array, allowed: Array
+) -> Search:
+    """The step from `theta`, flat. It may stop short of the model's minimum if it gains more than `allowed`."""
+    no, flat = jnp.asarray(False), (theta.ravel(), gradient.ravel())
+    start = Search(*flat, jnp.zeros((), theta.dtype), jnp.zeros(theta.size, bool), jnp.int32(0), no, no)
+    if jax.default_backend() != "cpu":
+        return _solve_faces(hessian, lasso.ravel(), start, wanted)
+
+    def descended() -> tuple[Search, Array]:
+        point, is_settled = descend(hessian, theta, gradient, lasso)
+        bend, change = _outcome(hessian, lasso.ravel(), start, point.ravel())
+        lower = start._replace(point=point.ravel(), gradient=start.gradient + bend, decrement=-change)
+        is_enough = is_settled & (-change > allowed)
+        return jax.tree.map(functools.partial(jnp.where, change < 0), lower, start), ~is_enough
+
+    return _solve_faces(hessian, lasso.ravel(), *jax.lax.cond(wanted, descended, lambda: (start, no)))
+
+
+def _outcome(hessian: Array, lasso: Array, search: Search, points: Array) -> tuple[Array, Array]:
+    """How the smooth model's gradient, and the whole model's value, change on moving to each point."""
+    steps = points - search.point
+    bends = steps @ hessian
+    return bends, (steps * (search.gradient + bends / 2) + lasso * (abs(points) - abs(search.point))).sum(-1)
+
+
+def _solve_faces(hessian: Array, lasso: Array, start: Search, wanted: Array) -> Search:
+    """Newton steps on one face of the L1 ball after another, each lowering the model."""
+    eps = jnp.finfo(lasso.dtype).eps
+    unit = jax.lax.rsqrt(abs(jnp.diag(hessian)) + least_curvature(lasso.dtype))
 
     def violations(point: Array, gradient: Array) -> Array:
         size = abs(least_subgradient(point, gradient, lasso))
@@ -49,10 +80,7 @@ def proximal_step(hessian: Array, theta: Array, gradient: Array, lasso: Array, w
         first = jnp.min(jnp.where(point != 0, arrival, 1), initial=1)
         rates = jnp.stack([jnp.ones_like(first), first**0.25, first**0.5, first])[:, None]
         points = jnp.where(rates >= arrival, 0, point + rates * step)
-        bends = (points - point) @ hessian
-        changes = ((points - point) * (search.gradient + bends / 2) + lasso * (abs(points) - abs(point))).sum(
-            1
-        )
+        bends, changes = _outcome(hessian, lasso, search, points)
         best = jnp.argmin(changes)
         improves, refused = changes[best] < 0, entering & (arrival == 0)
         solved = ~refused.any() & ((first == 1) | ~improves)
@@ -66,6 +94,4 @@ def proximal_step(hessian: Array, theta: Array, gradient: Array, lasso: Array, w
     def continues(search: Search) -> Array:
         return wanted & ~search.complete & (search.faces < _MOST_FACES) & jnp.isfinite(search.decrement)
 
-    no, zero = jnp.asarray(False), jnp.zeros((), theta.dtype)
-    start = Search(theta, gradient, zero, jnp.zeros(theta.shape, bool), jnp.int32(0), no, no)
     return jax.lax.while_loop(continues, next_face, start)

@@ -26,6 +26,8 @@ class Point(NamedTuple):
     corrected: Callable[[Array, Callable[[Array], Array], bool], Array]
     # Whether the step will be used.
     wanted: Array = True
+    # The gap that counts as converged.
+    allowed: Array = jnp.inf
 
 
 class Proposal(NamedTuple):
@@ -67,8 +69,8 @@ class Quadratic(NamedTuple):
     def propose(self, point: Point) -> Proposal:
         assert point.lasso is not None
         theta, lasso = point.theta, jnp.broadcast_to(point.lasso, point.theta.shape)
-        vectors = theta.ravel(), point.gradient.ravel(), lasso.ravel()
-        search = one_at_a_time(proximal_step)(self.hessian, *vectors, jnp.asarray(point.wanted))
+        limits = jnp.asarray(point.wanted), jnp.asarray(point.allowed)
+        search = one_at_a_time(proximal_step)(self.hessian, theta, point.gradient, lasso, *limits)
         direction = centred(search.point.reshape(theta.shape) - theta, point.gauge)
         return Proposal(direction, search.decrement, singular=search.singular, complete=search.complete)
 

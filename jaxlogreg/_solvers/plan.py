@@ -119,7 +119,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     if isinstance(task.X, Stream):
         return _streamed_stages(task, settings)
     costs = _Costs(task)
-    exact, pairs = Method(exact=True), 8 if costs.size < 20_000 else 5
+    exact, pairs = Method(exact=True), 7 if costs.size < 20_000 else 4
     newton = costs.stage(exact, False, 500)
     # Along a path, the other methods share enough to be worth their longer compilation sooner.
     # Under L1 that holds only where rows are few, so that a pass costs next to nothing.

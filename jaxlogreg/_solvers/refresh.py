@@ -17,7 +17,6 @@ from jaxlogreg._solvers.state import Method
 
 # The share of a sample that ignores curvature, for the members and later points that were not consulted.
 _EVEN_SHARE = 0.25
-_SHARED_DRIFT = 0.4
 
 
 def gauge_of(objective: Objective, members: Members) -> Float[jax.Array, "members p"] | None:
@@ -46,6 +45,7 @@ def refresh(
     theta: Thetas,
     wanted: Array = None,
     scores: Array = None,
+    reach: Array = 0,
 ) -> tuple[Curvature, Watch]:
     """The curvature at `theta` of each member, or at least of those that are `wanted`."""
     if method.curvature == "diagonal":
@@ -59,7 +59,7 @@ def refresh(
     if scores is not None:
         objective = objective.on(objective.blocks.sampled(sample.draw, scores.sum(0), method.sample))
     if method.shares and wanted is not None and len(theta) > 1:
-        hessians, since = _shared_hessians(objective, members.lane, theta, wanted)
+        hessians, since = _shared_hessians(objective, members.lane, theta, wanted, reach)
     else:
         hessians, since = objective.data_hessian(members.lane, theta), theta
     strengths = jax.tree.map(
@@ -74,13 +74,13 @@ def refresh(
     return curvature, Watch(objective, since)
 
 
-def _shared_hessians(objective: Objective, lane: Array, theta: Thetas, wanted: Array) -> tuple[Array, Thetas]:
+def _shared_hessians(objective: Objective, lane: Array, theta: Thetas, wanted: Array, reach: Array) -> tuple[Array, Thetas]:
     """Each member takes the last one's Hessian if their logits are close, as neighbours on a path are."""
     logits = objective.blocks.per_row(lambda rows: rows.X.apply(theta))
 
     def next_member(leader: tuple, member: tuple) -> tuple[tuple, tuple]:
         lane, theta, logits, wanted = member
-        is_close = (lane == leader[0]) & (abs(logits - leader[2]).max() < _SHARED_DRIFT)
+        is_close = (lane == leader[0]) & (abs(logits - leader[2]).max() < reach)
 
         def lead() -> tuple:
             return lane, theta, logits, objective.data_hessian(lane[None], theta[None])[0]

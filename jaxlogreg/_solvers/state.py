@@ -41,6 +41,8 @@ class Limits(NamedTuple):
     detect: float
     # Whether a verdict on a singular Hessian is the last word, with no second look at X to follow.
     final: float = False
+    # How far logits may be from those at which a shared Hessian was computed.
+    reach: float = 0.4
 
 
 class State(NamedTuple):

@@ -10,15 +10,15 @@ from jaxlogreg._arrays import Array
 from jaxlogreg._model.penalty import lasso_penalty
 from jaxlogreg._objective import Members, Objective
 from jaxlogreg._solvers import line_search, stopping
-from jaxlogreg._solvers.curvature import Curvature, Point, Proposal
-from jaxlogreg._solvers.quasi_newton import Pairs, no_pairs
+from jaxlogreg._solvers.curvature import Curvature, Point, Proposal, Quadratic
+from jaxlogreg._solvers.quasi_newton import Pairs, mended, no_pairs, pair_of
 from jaxlogreg._solvers.refresh import Watch, gauge_of, refresh, row_scores
 from jaxlogreg._solvers.state import RUNNING, Limits, Method, State
 from jaxlogreg._solvers.stride import stride
 from jaxlogreg._task import Status
 
-# Curvature is computed again once logits have moved this far, which can halve or double it.
-_STALE_DRIFT = 0.7
+# Curvature is computed again once logits have moved this far beyond the reach of a shared Hessian.
+_STALE_DRIFT = 0.3
 
 
 class _Batch(NamedTuple):
@@ -38,6 +38,7 @@ class _Round(NamedTuple):
     """The steps made on one computation of the curvature."""
 
     state: State
+    curvature: Curvature
     pairs: Pairs
     count: Array
     stale: Array
@@ -56,15 +57,21 @@ def _where(condition: Array, new: Any, old: Any) -> Any:
 
 
 def _advance(
-    count: Array, state: State, pairs: Pairs, curvature: Curvature, strengths: tuple, evaluation: tuple
-) -> tuple[Array, State, Pairs, Proposal]:
+    batch: _Batch, count: Array, memory: tuple[State, Curvature, Pairs], strengths: tuple, evaluation: tuple
+) -> tuple[Array, tuple[State, Curvature, Pairs], Proposal]:
     """One member takes in the value and gradient at its trial point, and proposes the next step."""
-    (trial, value, gradient), (ridge, lasso, gauge) = evaluation, strengths
-    pairs = pairs.remember(count, trial - state.theta, gradient - state.gradient)
+    (state, curvature, pairs), (trial, value, gradient), (ridge, lasso, gauge) = memory, evaluation, strengths
+    newest = pair_of(trial - state.theta, gradient - state.gradient)
     accepted, state = line_search.judge_trial(state, trial, value, gradient, lasso)
-    corrected, wanted = functools.partial(pairs.solve, count + 1), accepted & (state.status == RUNNING)
-    point = Point(state.theta, state.gradient, ridge, lasso, gauge, corrected, wanted)
-    return accepted, state, pairs, curvature.propose(point)
+    if isinstance(curvature, Quadratic) and not batch.method.exact:
+        # The first step ends where the Hessian was computed.
+        curvature = Quadratic(mended(curvature.hessian, newest, count > 0))
+    corrected, wanted = functools.partial(pairs.solve, newest), accepted & (state.status == RUNNING)
+    allowed = batch.limits.tol * abs(value + (0 if lasso is None else lasso_penalty(trial, lasso)))
+    point = Point(state.theta, state.gradient, ridge, lasso, gauge, corrected, wanted, allowed)
+    proposal = curvature.propose(point)
+    pairs = pairs.remember(count, newest, jnp.isfinite(proposal.decrement))
+    return accepted, (state, curvature, pairs), proposal
 
 
 def _motion(batch: _Batch, watch: Watch, state: State, proposal: Proposal) -> stopping.Motion:
@@ -83,15 +90,15 @@ def _motion(batch: _Batch, watch: Watch, state: State, proposal: Proposal) -> st
     return jax.lax.cond(near.any(), measure, lambda: none)
 
 
-def _step(batch: _Batch, curvature: Curvature, watch: Watch, last: _Round) -> _Round:
+def _step(batch: _Batch, watch: Watch, last: _Round) -> _Round:
     method, objective, members, limits = batch
     trial, running = batch.trials(last.state), last.state.status == RUNNING
     evaluation = (trial, *objective.value_and_gradient(members, trial))
     strengths = jax.tree.map(
         lambda part: part.astype(trial.dtype), (members.ridge, members.lasso, gauge_of(objective, members))
     )
-    advance = jax.vmap(functools.partial(_advance, last.count))
-    accepted, state, pairs, proposal = advance(last.state, last.pairs, curvature, strengths, evaluation)
+    advance = jax.vmap(functools.partial(_advance, batch, last.count))
+    accepted, (state, curvature, pairs), proposal = advance(last[:3], strengths, evaluation)
 
     value, motion = total_value(state, members), _motion(batch, watch, state, proposal)
     status = jnp.where(accepted, stopping.verdict(method, limits, state, value, proposal, motion), RUNNING)
@@ -106,8 +113,8 @@ def _step(batch: _Batch, curvature: Curvature, watch: Watch, last: _Round) -> _R
         state = _where(state.status == Status.CONVERGED, _finished(state, members, value, proposal), state)
     stale = (state.status == RUNNING) & running
     if method.curvature == "full":
-        stale = stale & (motion.drift + state.rate * motion.move > _STALE_DRIFT)
-    return _Round(_where(running, state, last.state), pairs, last.count + 1, stale.any())
+        stale = stale & (motion.drift + state.rate * motion.move > limits.reach + _STALE_DRIFT)
+    return _Round(_where(running, state, last.state), curvature, pairs, last.count + 1, stale.any())
 
 
 def _finished(state: State, members: Members, value: Array, proposal: Proposal) -> State:
@@ -147,15 +154,16 @@ def minimize_with_scores(
             scores = jax.lax.cond(
                 passes > 0, lambda: row_scores(objective, leverage, members, trials), lambda: scores
             )
-        fresh = refresh(method, objective, leverage, members, trials, state.status == RUNNING, scores)
-        step = functools.partial(_step, batch, *fresh)
+        running, reach = state.status == RUNNING, batch.limits.reach
+        curvature, watch = refresh(method, objective, leverage, members, trials, running, scores, reach)
+        step = functools.partial(_step, batch, watch)
         # Rough curvature is refreshed ever more rarely, as each time the quasi-Newton pairs are lost.
         period = batch.limits.period + (0 if method.curvature == "full" else 2 * passes)
 
         def reuses(last: _Round) -> Array:
             return continues(last.state, passes + last.count) & ~(last.stale & (last.count >= period))
 
-        start = _Round(state, no_pairs(method.pairs, state.theta), jnp.int32(0), jnp.asarray(False))
+        start = _Round(state, curvature, no_pairs(method.pairs, state.theta), jnp.int32(0), jnp.asarray(False))
         end = step(start) if method.exact else jax.lax.while_loop(reuses, step, start)
         return end.state, passes + end.count, scores
 
