@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 
 # A NumPy array in a host call, a JAX array or tracer in a JAX call.
 Array: TypeAlias = Any
@@ -87,6 +88,16 @@ def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
     that run side by side can deadlock. A loop also lets each member end its own inner loops.
     """
     return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
+
+
+def apart(function: Callable[..., T], as_one_kernel: bool = False) -> Callable[..., T]:
+    """Keep XLA from fusing a function with the work before it, which it might repeat inside.
+
+    As one kernel, loops run several times faster on a CPU than when each operation is dispatched. A kernel
+    cannot call a library, as products and sums may, so it must keep to slices and arithmetic.
+    """
+    jitted, marks = jax.jit(function), {"xla_cpu_small_call": "true"} if as_one_kernel else {}
+    return lambda *arguments: set_xla_metadata(jitted(*arguments), inlineable="false", **marks)
 
 
 def quick_jit(*static: str) -> Callable[[Callable], Callable]:

@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO, BCSR
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, aligned_zeros, bucket, in_threads, pad_to
+from jaxlogreg._arrays import Array, aligned_zeros, apart, bucket, in_threads, pad_to
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.dense import Dense
 from jaxlogreg._design.entries import order_by
@@ -38,7 +38,7 @@ class Runs(NamedTuple):
     def times(self, vectors: Float[jax.Array, "*batch m"]) -> Float[jax.Array, "*batch owners"]:
         flat, owners = vectors.reshape(-1, vectors.shape[-1]).astype(self.value.dtype), len(self.pointer) - 1
         if len(flat) <= 2:
-            sums = jnp.stack([self._gathered(vector, owners) for vector in flat])
+            sums = jnp.stack([apart(Runs._gathered)(self, vector) for vector in flat])
         else:
             matrix = BCSR(
                 (self.value.ravel(), self.source.ravel(), self.pointer), shape=(owners, flat.shape[1])
@@ -46,14 +46,14 @@ class Runs(NamedTuple):
             sums = (matrix @ pad_to(flat, -(-len(flat) // 8) * 8, 0).T).T[: len(flat)]
         return sums.reshape(*vectors.shape[:-1], owners)
 
-    def _gathered(self, vector: Array, owners: int) -> Array:
+    def _gathered(self, vector: Array) -> Array:
         terms = (
             self.value[:, k]
             * vector.at[self.source[:, k]].get(mode="promise_in_bounds", wrap_negative_indices=False)
             for k in range(_RUN)
         )
         return jax.ops.segment_sum(
-            functools.reduce(jnp.add, terms), self.owner, owners, indices_are_sorted=True
+            functools.reduce(jnp.add, terms), self.owner, len(self.pointer) - 1, indices_are_sorted=True
         )
 
 

@@ -152,6 +152,12 @@ class Sigmoid(Likelihood):
     def shares(self, y: Array) -> Array:
         return namespace(y).stack([1 - y, y], -1)
 
+    def log_losses(self, logits: Array, y: Array) -> Array:
+        if namespace(logits, y) is not np:
+            return super().log_losses(logits, y)
+        # Several times faster than going through both classes' probabilities.
+        return np.maximum(logits, 0) - y * logits + np.log1p(np.exp(-abs(logits)))
+
     def most_probable(self, logits: Array) -> Array:
         return (logits >= 0).astype("int32")
 
@@ -195,6 +201,15 @@ class Softmax(Likelihood):
     def shares(self, y: Array) -> Array:
         # Adding 0 * y keeps the NaN that marks a traced label outside the classes.
         return (y[..., None] == np.arange(self.classes)) + 0 * y[..., None]
+
+    def log_losses(self, logits: Array, y: Array) -> Array:
+        if namespace(logits, y) is not np:
+            return super().log_losses(logits, y)
+        below = logits - logits.max(-1, keepdims=True)
+        is_label = y[..., None] == np.arange(self.classes)
+        own, each = np.einsum("...k,...k->...", below, is_label), np.exp(below, out=below)
+        # Where the label leads, the sum is the others' alone, so a tiny loss keeps its digits.
+        return np.log1p(np.einsum("...k,...k->...", each, ~is_label) + np.expm1(own)) - own
 
     def most_probable(self, logits: Array) -> Array:
         return logits.argmax(-1)

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, apart
 
 # About the cost of one factorization.
 _MOST_SWEEPS = 25
@@ -39,8 +38,7 @@ def descend(
     hessian = hessian - hessian[..., :1] * mean
     hessian = (hessian - hessian[:, :1] * mean[..., None, None]).reshape(C * p, -1)
     vectors = theta.ravel(), (gradient - gradient[:, :1] * mean).ravel(), lasso.ravel()
-    # As one kernel, the loops run several times faster than through XLA's dispatch of each operation.
-    end = set_xla_metadata(_sweeps(hessian, *vectors), xla_cpu_small_call="true", inlineable="false")
+    end = apart(_sweeps, as_one_kernel=True)(hessian, *vectors)
     point = end.point.reshape(C, p)
     return point - (jnp.arange(p) == 0) * (mean * (point - theta)).sum(1, keepdims=True), end.is_settled
 
@@ -49,10 +47,7 @@ def _at(array: Array, index: Array) -> Array:
     return jax.lax.dynamic_index_in_dim(array, index, 0, False, allow_negative_indices=False)
 
 
-@jax.jit
 def _sweeps(hessian: Array, theta: Array, gradient: Array, lasso: Array) -> Descent:
-    """Only slices and arithmetic belong here: a kernel cannot call a library, as products and sums may."""
-
     def move(j: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         point, gradient, gain = carry
         row, old, strength = _at(hessian, j), _at(point, j), _at(lasso, j)

@@ -154,7 +154,7 @@ class Driver:
             passes = min(stage.passes_in_two_seconds(width), stage.budget - part.passes.min())
             stragglers = min(few, len(chunk) - 1)
             limits = Limits(
-                tol, self.settings.max_steps, passes, stragglers, stage.period, stage.trust, self.detect
+                tol, self.settings.max_steps, passes, stragglers, stage.period, stage.trust, self.detect, False, stage.reach
             )
             chosen = Members(*(None if field is None else field[padded] for field in members))
             # JAX's settings belong to a thread.

@@ -15,6 +15,7 @@ from jaxlogreg._design.stream import Stream
 from jaxlogreg._solvers.state import Method
 from jaxlogreg._task import Settings, Task
 
+RA,RB,SH,DL=.5,2.5,1,40
 _MOST_AUTOMATIC_PARAMETERS = 4096
 # Below this cost a Newton step is so cheap that nothing else is worth compiling.
 _CHEAP = 2.5e7
@@ -38,6 +39,7 @@ class Stage(NamedTuple):
     most_members: int
     # The cost of one member's pass, with its share of refreshes.
     cost: float
+    reach: float = 0.4
 
     def width(self, members: int) -> int:
         """How many members run together."""
@@ -80,7 +82,7 @@ class _Costs:
         rows = method.sample or self.n
         gram = 2 * rows * self.p**2 + 100 * rows
         if self.sparse and not method.sample:
-            gram = 50 * self.entries * self.p
+            gram = (50 * self.entries + 300 * self.n) * self.p
         if method.curvature == "classes":
             return self.C * (gram + self.p**3 + 300 * self.p**2 + 50 * rows * self.C)
         factor = (self.size**3 + 300 * self.size**2) * (3 if self.lasso else 1)
@@ -108,11 +110,9 @@ class _Costs:
     def stage(self, method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:
         ratio = self.refresh(method) / self.one_pass
         period = max(math.ceil(ratio), 2 if method.curvature == "full" else 12)
-        if self.lasso and method.curvature == "full":
-            # No quasi-Newton pairs make up for a stale Hessian.
-            period = min(period, 3)
+        reach = min(max(RA * math.sqrt(ratio), 0.4), RB)
         cost = self.refresh(method) + self.one_pass if method.exact else 2 * self.one_pass
-        return Stage(method, narrow, budget, period, trust, self.most_members(method), cost)
+        return Stage(method, narrow, budget, period, trust, self.most_members(method), cost, reach)
 
 
 def stages_for(task: Task, settings: Settings) -> list[Stage]:
@@ -122,8 +122,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     exact, pairs = Method(exact=True), 7 if costs.size < 20_000 else 4
     newton = costs.stage(exact, False, 500)
     # Along a path, the other methods share enough to be worth their longer compilation sooner.
-    # Under L1 that holds only where rows are few, so that a pass costs next to nothing.
-    sharing = 1 if costs.lasso and costs.n > 2 * costs.p else min(max(task.path_length / 8, 1), 12)
+    sharing = min(task.path_length, 20) * SH if task.path_length > 1 else 1
     is_cheap = costs.refresh(exact) * sharing <= _CHEAP
     if settings.solver == "newton" or (settings.solver == "auto" and is_cheap):
         return [newton]
@@ -141,7 +140,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     full_is_dear = costs.refresh(full) > max(20 * costs.one_pass, 3 * costs.refresh(by_class))
     if has_classes and (not methods or full_is_dear):
         methods.insert(0, by_class)
-    if not methods or costs.refresh(methods[0]) > 6 * costs.one_pass:
+    if not methods or costs.refresh(methods[0]) > (DL if costs.lasso and task.path_length > 1 else 6) * costs.one_pass:
         methods.insert(0, Method("diagonal", 0, pairs))
 
     stages = []

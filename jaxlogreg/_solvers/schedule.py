@@ -84,7 +84,7 @@ class Waves:
 
     def _differ_only_in_weights(self) -> bool:
         strengths = np.stack([self.task.l1, self.task.l2], -1)[self.anchors]
-        return len(self.task.y) == 1 and bool((strengths == strengths[0]).all())
+        return len(self.task.y) == 1 and bool(np.allclose(strengths, strengths[0], 0.3, 0))
 
     def _anchor_waves(self) -> Iterator[tuple[Array, Array | None]]:
         """Each wave, with the member that each of it starts from."""
@@ -93,7 +93,7 @@ class Waves:
             first = wave[-1:] if self.has_leader else wave
             yield first.T.ravel(), None if last is None else np.tile(last, wave.shape[1])
             if self.has_leader:
-                yield wave[:-1].T.ravel(), wave[-1].repeat(len(wave) - 1)
+                yield wave[:-1].ravel(), np.tile(wave[-1], len(wave) - 1)
             last = first[:, -1]
 
     def with_starts(self, theta: Float[np.ndarray, "members C 1+d"]) -> Iterator[tuple[Array, Array]]:

@@ -30,7 +30,7 @@ class _Driver:
         self.leverage = sample.leverage(self.objective.blocks) if sampled else None
 
     def run(self, stage: Stage, members: Members, state: State, passes: float) -> State:
-        limits = Limits(self.tol, self.settings.max_steps, passes, 0, stage.period, stage.trust, True, True)
+        limits = Limits(self.tol, self.settings.max_steps, passes, 0, stage.period, stage.trust, True, True, stage.reach)
         vector = jnp.array(limits, widest_float())
         return minimize(stage.method, self.objective, self.leverage, members, state, vector)
 
