@@ -87,6 +87,8 @@ def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
     jaxlib's batched LAPACK calls block a worker of XLA's pool until other workers have helped, so programs
     that run side by side can deadlock. A loop also lets each member end its own inner loops.
     """
+    # `vmap` may call it again after the verb has returned.
+    function = numerics(host=False)(function)
     return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
 
 

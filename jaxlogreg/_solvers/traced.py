@@ -7,27 +7,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg._arrays import Array, widest_float
-from jaxlogreg._design import sample
-from jaxlogreg._design.basis import Basis
-from jaxlogreg._objective import Members, Objective, basis_for, members_of, objective_of
+from jaxlogreg._objective import Members, members_of
 from jaxlogreg._solvers import fixed_set, schedule
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.start import finish, starting_points
 from jaxlogreg._solvers.state import RUNNING, Limits, State, initial_state
 from jaxlogreg._solvers.step import minimize, total_value
+from jaxlogreg._solvers.workspace import Workspace, lay_out
 from jaxlogreg._task import Settings, Solution, Status, Task, Trail
 
 
 class _Driver:
-    def __init__(self, task: Task, tol: Array, settings: Settings, basis: Basis) -> None:
-        self.task, self.tol, self.settings, self.basis = task, tol, settings, basis
+    def __init__(self, task: Task, tol: Array, settings: Settings, workspace: Workspace) -> None:
+        self.task, self.tol, self.settings, self.basis = task, tol, settings, workspace.basis
         stages = stages_for(task, settings)
         # There is one precision here, so a method's float32 stage is the same as its last.
         self.stages = [stage for stage in stages[:-1] if stage.narrow and stage.method != stages[-1].method]
         self.stages.append(stages[-1])
-        self.objective: Objective = objective_of(task, basis, task.weight.dtype)
-        sampled = any(stage.method.sample for stage in stages)
-        self.leverage = sample.leverage(self.objective.blocks) if sampled else None
+        self.objective, self.leverage = workspace.objective(task.model), workspace.leverage
 
     def run(self, stage: Stage, members: Members, state: State, passes: float) -> State:
         limits = Limits(self.tol, self.settings.max_steps, passes, 0, stage.period, stage.trust, True, True, stage.reach)
@@ -91,11 +88,12 @@ class _Driver:
 
 
 @functools.partial(jax.jit, static_argnames="settings")
-def solve_traced(task: Task, tol: Array, settings: Settings) -> Solution:
+def solve_traced(task: Task, tol: Array, settings: Settings, workspace: Workspace | None = None) -> Solution:
     # Without the barrier, XLA would spend minutes folding a captured X into constants.
     task = jax.lax.optimization_barrier(task)
-    basis = basis_for(task, scaled=True)
-    driver, (null_intercept, lacks_class) = _Driver(task, tol, settings, basis), task.null_start()
+    workspace = lay_out(task, settings) if workspace is None else workspace
+    basis = workspace.basis
+    driver, (null_intercept, lacks_class) = _Driver(task, tol, settings, workspace), task.null_start()
     anchors, others = schedule.waves(task)
     order = anchors.ravel()
     starts = basis.from_caller(starting_points(task, order, null_intercept))
