@@ -10,9 +10,10 @@ from jaxtyping import Float, Int
 
 from jaxlogreg._arrays import Array, bucket, pad_to, widest_float
 from jaxlogreg._design.basis import Basis, padded_width
-from jaxlogreg._design.dense import Dense, block_shape, dense_blocks
+from jaxlogreg._design.dense import block_shape, dense_blocks
 from jaxlogreg._design.matrix import Matrix, is_sparse
-from jaxlogreg._design.sparse import Sparse, sparse_blocks
+from jaxlogreg._design.narrow import MOST_COLUMNS, narrow_blocks
+from jaxlogreg._design.sparse import sparse_blocks
 
 T = TypeVar("T")
 
@@ -100,12 +101,12 @@ def blocks_in_memory(rows: Rows, basis: Basis, dtype: np.dtype) -> Blocks:
     X: Matrix = rows.X
     n, p = X.shape[0], padded_width(X.shape[1])
     blocks, size = (1, bucket(n, 8, 64)) if is_sparse(X) else block_shape(n, p)
-    lay_out: Callable[..., Dense | Sparse] = sparse_blocks if is_sparse(X) else dense_blocks
+    lay_out = sparse_blocks if is_sparse(X) else narrow_blocks if p <= MOST_COLUMNS else dense_blocks
 
     def split(array: Array) -> Array:
         return pad_to(array, blocks * size).reshape(len(array), blocks, size).swapaxes(0, 1)
 
-    y, weight = (split(pad_to(lanes, bucket(len(lanes), 2), 0)) for lanes in (rows.y, rows.weight))
+    y, weight = (split(pad_to(lanes, bucket(len(lanes), 2), 0)) for lanes in (rows.y.astype(dtype), rows.weight))
     offset = None if rows.offset is None else split(rows.offset)
     stack = Rows(lay_out(X, basis, (blocks, size, p), dtype), y, weight, offset)
     return Blocks(stack, None if blocks == 1 else np.int32(-(-n // size)))

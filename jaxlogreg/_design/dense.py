@@ -1,7 +1,7 @@
 """A dense block of the working copy."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -60,25 +60,28 @@ def block_shape(n: int, p: int) -> tuple[int, int]:
     limits = device.current()
     most = min(max(limits.block_entries // p, 512), limits.block_rows)
     # A lone block needs no loop and no copy, which is worth some overflow of the cache.
-    blocks = 1 if n <= 2 * most else math.ceil(n / most)
+    blocks = 1 if n <= min(8 * most, 2 * limits.block_rows) and n * p <= 128 * limits.block_entries else math.ceil(n / most)
     return bucket(blocks, 2), bucket(math.ceil(n / blocks), 4 if blocks == 1 else 2, 64)
 
 
 def dense_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.dtype) -> Dense:
     """X in the basis, after a column for the intercept, padded with zeros to `(blocks, rows, p)`."""
-    (n, d), rows, p = X.shape, shape[0] * shape[1], shape[2]
+    n, rows, p = len(X), shape[0] * shape[1], shape[2]
     if namespace(X) is not np:
         columns = [jnp.full((n, 1), basis.ones, dtype), shifted(X, basis.centre, basis.scale).astype(dtype)]
         return Dense(pad_to(pad_to(jnp.concatenate(columns, 1), p), rows, 0).reshape(shape))
     out = aligned_zeros((rows, p), dtype)
-
-    def fill(part: slice) -> None:
-        with np.errstate(over="ignore"):
-            if basis.scale is None:
-                np.subtract(X[part], basis.centre, out=out[:n][part, 1 : d + 1], casting="unsafe")
-            else:
-                np.divide(X[part] - basis.centre, basis.scale, out=out[:n][part, 1 : d + 1], casting="unsafe")
-        out[:n][part, 0] = basis.ones
-
-    list(in_threads(fill, list(row_slices(X, 4 * _BLOCK_ENTRIES))))
+    list(in_threads(lambda part: fill(out[part], X[part], basis), list(row_slices(X, 4 * _BLOCK_ENTRIES))))
     return Dense(out.reshape(shape))
+
+
+def fill(out: np.ndarray, X: np.ndarray, basis: Basis, order: Any = "K") -> None:
+    """Write X in the basis into the first rows of `out`, going through them in NumPy's `order`."""
+    n, d = X.shape
+    out[:n, 0] = basis.ones
+    with np.errstate(over="ignore"):
+        if basis.scale is None:
+            np.subtract(X, basis.centre, out=out[:n, 1 : d + 1], casting="unsafe", order=order)
+        else:
+            moved = np.subtract(X, basis.centre, order=order)
+            np.divide(moved, basis.scale, out=out[:n, 1 : d + 1], casting="unsafe", order=order)

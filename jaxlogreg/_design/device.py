@@ -16,7 +16,7 @@ class Device(NamedTuple):
 
 
 # A block stays in the cache between its two products.
-CPU = Device(1 << 19, 1 << 13, 1 << 21, 2e11)
+CPU = Device(1 << 17, 1 << 13, 1 << 21, 2e11)
 # Each turn of a loop costs a round trip to the host, so a block must be worth one.
 ACCELERATOR = Device(1 << 25, 1 << 17, 1 << 25, 5e12)
 

@@ -253,7 +253,7 @@ def suits_float32(X: Matrix) -> bool:
     """Whether a spread of rows shows only magnitudes whose squares float32 holds with room to spare."""
     if isinstance(X, Stream):
         return X.kept is not None and suits_float32(X.kept.X)
-    sizes = abs(X.data if is_sparse(X) else X[:: max(len(X) // 256, 1)])
+    sizes = abs(X.data if is_sparse(X) else X[:: max(len(X) // 256, min(X.size >> 18, len(X) // 16), 1)])
     if is_sparse(X):
         return bool(sizes.max(initial=0) < 1e9 and sizes.min(initial=1, where=sizes > 0) > 1e-9)
     largest = sizes.max(0)

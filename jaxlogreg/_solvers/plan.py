@@ -15,6 +15,7 @@ from jaxlogreg._design.stream import Stream
 from jaxlogreg._solvers.state import Method
 from jaxlogreg._task import Settings, Task
 
+SW,AL=8,1.8
 RA,RB,SH,DL=.5,2.5,1,40
 _MOST_AUTOMATIC_PARAMETERS = 4096
 # Below this cost a Newton step is so cheap that nothing else is worth compiling.
@@ -99,12 +100,12 @@ class _Costs:
         if method.exact:
             most = 128 if self.refresh(method) <= _CHEAP else 1
         else:
-            most = max((8 if self.sparse else _WIDTH) // self.C, 1)
+            most = max((SW if self.sparse else _WIDTH) // self.C, 1)
             # A call costs about a millisecond, whatever it brings.
             most = _WIDTH if self.one_pass * _WIDTH < 2 * _CHEAP else most
             # Company saves reading X, but members wait for each other, and their vectors leave the cache.
             alone, together = self._product(1) + 3000 * self.size, self._product(most) + 9000 * self.size
-            most = 1 if self.size > 8192 and self.members <= _FEW and alone < 1.8 * together else most
+            most = 1 if self.size > 8192 and self.members <= _FEW and alone < AL * together else most
         return max(min(most, _ENTRIES // entries), 1)
 
     def stage(self, method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:

@@ -5,6 +5,7 @@ import functools
 import jax
 
 from jaxlogreg._arrays import Array
+from jaxlogreg._blas import quiet_blas
 from jaxlogreg._design.matrix import is_in_memory
 from jaxlogreg._design.mesh import with_automatic_axes
 from jaxlogreg._solvers.differentiable import solve_differentiably
@@ -48,4 +49,5 @@ def _solve(
         return solve_differentiably(task, tol, settings)
     if settings.history:
         return solve_recorded(task, float(tol), settings)
-    return solve_safely(task, float(tol), settings, progress)
+    with quiet_blas():
+        return solve_safely(task, float(tol), settings, progress)

@@ -74,20 +74,22 @@ def _advance(
     return accepted, (state, curvature, pairs), proposal
 
 
-def _motion(batch: _Batch, watch: Watch, state: State, proposal: Proposal) -> stopping.Motion:
+def _motion(batch: _Batch, watch: Watch, count: Array, state: State, proposal: Proposal) -> stopping.Motion:
     method, none = batch.method, stopping.Motion(*[jnp.zeros_like(state.value)] * 4)
+    has_hessian = method.curvature == "full"
 
     def measure() -> stopping.Motion:
-        origin = watch.since if method.curvature == "full" and not method.exact else None
+        origin = watch.since if has_hessian and not method.exact else None
         return stopping.measure_motion(watch.probe, batch.members, state.theta, proposal.direction, origin)
 
-    if method.curvature == "full":
+    if method.exact:
         return measure()
-    if not watch.probe.model.can_separate:
+    if not (has_hessian or watch.probe.model.can_separate):
         return none
-    # Here the probe is all of X, so it is worth reading only near the end.
-    near = stopping.is_near(proposal, state.value, batch.limits) & (state.status == RUNNING)
-    return jax.lax.cond(near.any(), measure, lambda: none)
+    # Reading the probe is worth it only near the end, or once the Hessian may be computed again.
+    near = stopping.is_near(proposal, total_value(state, batch.members), batch.limits)
+    matters = (near & (state.status == RUNNING)).any() | (has_hessian & (count + 1 >= batch.limits.period))
+    return jax.lax.cond(matters, measure, lambda: none)
 
 
 def _step(batch: _Batch, watch: Watch, last: _Round) -> _Round:
@@ -100,7 +102,7 @@ def _step(batch: _Batch, watch: Watch, last: _Round) -> _Round:
     advance = jax.vmap(functools.partial(_advance, batch, last.count))
     accepted, (state, curvature, pairs), proposal = advance(last[:3], strengths, evaluation)
 
-    value, motion = total_value(state, members), _motion(batch, watch, state, proposal)
+    value, motion = total_value(state, members), _motion(batch, watch, last.count, state, proposal)
     status = jnp.where(accepted, stopping.verdict(method, limits, state, value, proposal, motion), RUNNING)
     rate = line_search.first_rate(value, proposal.decrement)
     if method.curvature == "full" and members.lasso is None:

@@ -40,10 +40,11 @@ def measure_motion(
         def largest(change: Array) -> Array:
             return jnp.where(present, change, 0).max((1, 2))
 
-        move = largest(abs(rows.X.apply(direction)))
-        drift = free_move = harm = jnp.zeros_like(move)
-        if since is not None:
-            drift = largest(abs(rows.X.apply(theta - since)))
+        drift = free_move = harm = jnp.zeros(len(theta), theta.dtype)
+        if since is None:
+            move = largest(abs(rows.X.apply(direction)))
+        else:
+            move, drift = map(largest, abs(rows.X.apply(jnp.stack([direction, theta - since]))))
         if probe.model.can_separate:
             change = rows.X.apply(direction * free[:, None])
             slopes = probe.per_row(

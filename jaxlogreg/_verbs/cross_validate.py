@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
+from jaxlogreg._blas import quiet_blas
 from jaxlogreg._boundary.checks import refuse_traced
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.errors import SeparationError
@@ -71,7 +72,8 @@ def cross_validate(
     grid = read_grid(problem, l1, "auto" if l1 is None and l2 is None else l2)
 
     def validate(grid: Grid) -> HeldOut:
-        return method(grid.problem, grid.l1, grid.l2, solving, scoring)
+        with quiet_blas():
+            return method(grid.problem, grid.l1, grid.l2, solving, scoring)
 
     held_out = _extended(validate, grid, sign)
     best, one_se = _choices(held_out, grid, sign)

@@ -16,7 +16,7 @@ from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
 from jaxlogreg._boundary.settings import read_solving
 from jaxlogreg._boundary.study import StudyKeywords, naming_dependence, parameter_count, read_study
-from jaxlogreg._inference.blas import quiet_blas
+from jaxlogreg._blas import quiet_blas
 from jaxlogreg._inference.profile import Profile
 from jaxlogreg._inference.sandwich import robust_root
 from jaxlogreg._inference.study import Quadratic, Study

@@ -23,7 +23,7 @@ from jaxlogreg._boundary.study import (
 )
 from jaxlogreg._extras import import_extra
 from jaxlogreg._inference.adjusted import NEWTON, settle
-from jaxlogreg._inference.blas import quiet_blas
+from jaxlogreg._blas import quiet_blas
 from jaxlogreg._inference.prior import Prior
 from jaxlogreg._inference.sampler import HIGHEST_RHAT, LEAST_ESS, Draws, Sampler
 from jaxlogreg._inference.study import Quadratic, Study

@@ -1,0 +1,40 @@
+"""Keeping BLAS to one thread. Its others spin long after each small product, on the cores that ours need."""
+
+import contextlib
+import functools
+import threading
+from typing import Any
+
+import threadpoolctl
+
+# With more parameters than this, a factorization gains from BLAS's own threads.
+_MOST_PARAMETERS = 512
+
+_controller = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+class _Limit:
+    """The limit belongs to the process, so of calls that overlap the first sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+        self._limiter: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limiter = _controller().limit(limits=1, user_api="blas")
+            self._holders += 1
+
+    def __exit__(self, *exception: Any) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limiter.restore_original_limits()
+
+
+_LIMIT = _Limit()
+
+
+def quiet_blas(parameters: int = 0) -> contextlib.AbstractContextManager:
+    return _LIMIT if parameters <= _MOST_PARAMETERS else contextlib.nullcontext()

@@ -1,0 +1,53 @@
+"""A dense block of few columns. It is stored by column, since its rows are too short for vector instructions."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxlogreg._arrays import Array, aligned_zeros, in_threads, namespace
+from jaxlogreg._design.basis import Basis
+from jaxlogreg._design.dense import Dense, dense_blocks, fill
+
+MOST_COLUMNS = 24
+_BLOCKS_A_THREAD = 16
+
+
+class Narrow(NamedTuple):
+    columns: Float[Array, "p n"]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.columns.dtype
+
+    def apply(self, theta: Float[jax.Array, "*batch p"]) -> Float[jax.Array, "*batch n"]:
+        return Dense(self.columns).transpose(theta)
+
+    def transpose(self, rows: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p"]:
+        return Dense(self.columns).apply(rows)
+
+    def squared(self) -> "Narrow":
+        return Narrow(self.columns**2)
+
+    def take(self, block: Int[Array, " m"], row: Int[Array, " m"]) -> "Narrow":
+        """Of a stack of blocks: some rows, as a stack of one block."""
+        return Narrow(self.columns[block, :, row].T[None])
+
+    def gram(self, weight: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p p"]:
+        return Dense(self.columns.T).gram(weight)
+
+
+def narrow_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.dtype) -> Narrow:
+    """As `dense_blocks`, with the shape `(blocks, p, rows)`."""
+    if namespace(X) is not np:
+        return Narrow(dense_blocks(X, basis, shape, dtype).matrix.swapaxes(1, 2))
+    blocks, rows, p = shape
+    out = aligned_zeros((blocks, p, rows), dtype)
+
+    def fill_from(first: int) -> None:
+        for block in range(first, min(first + _BLOCKS_A_THREAD, blocks)):
+            fill(out[block].T, X[block * rows : (block + 1) * rows], basis, "F")
+
+    list(in_threads(fill_from, range(0, blocks, _BLOCKS_A_THREAD)))
+    return Narrow(out)
