@@ -136,6 +136,17 @@ def pad_to(array: Array, size: int, axis: int = -1, fill: float = 0) -> Array:
     return xp.concatenate([array, xp.full(shape, fill, array.dtype)], axis)
 
 
+def padded_chunks(count: int, most: int) -> np.ndarray:
+    """`range(count)` as equal rows of at most `most`, the last filled out with its final number."""
+    chunks = -(-count // most)
+    return np.minimum(np.arange(chunks * -(-count // chunks)), count - 1).reshape(chunks, -1)
+
+
+def where_members(condition: Array, new: Any, old: Any) -> Any:
+    """Choose, member by member, between two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition.reshape(-1, *[1] * (b.ndim - 1)), a, b), new, old)
+
+
 def pick(rows: Array, index: Array) -> Array:
     """`rows[index]`, except that a single row is shared by everyone and stays single."""
     return rows if len(rows) == 1 else rows[index]

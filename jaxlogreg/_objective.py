@@ -6,6 +6,7 @@ a batch of members over the working copy, with the per-row derivatives pushed th
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -45,20 +46,24 @@ def direct_loss(theta: Float[jax.Array, "C 1+d"], task: Task, member: Array = 0)
     )
 
 
-def _weighted_sum(likelihood: Likelihood, logits: Array, y: Array, weight: Array) -> Array:
+def _weighted_sum(likelihood: Likelihood, logits: Array, y: Array, weight: Array, run: int = 1) -> Array:
+    """Runs of terms, whose length must divide their number, are added up by a product."""
     losses = likelihood.losses(logits, y)
     if likelihood.row_loss is not None:
         # A caller's loss may be infinite on a row that has no weight.
         losses = jnp.where((weight == 0) & ~jnp.isfinite(losses), 0, losses)
     terms = weight * losses
-    if terms.dtype == np.float64 or terms.size <= _SHORT_SUM:
+    if terms.dtype != np.float64 and run > 1:
+        # Under a caller's `jit`, XLA would hand a sum and all that feeds it to a library that is slow at that.
+        terms = terms.reshape(-1, run) @ jnp.ones(run, terms.dtype)
+    if terms.dtype == np.float64 or terms.size * run <= _SHORT_SUM:
         return terms.sum()
     # Many near-equal terms all round the same way in float32. Their differences from the mean do not.
     rough = jax.lax.stop_gradient(terms.sum())
     return rough + (terms - rough / terms.size).sum()
 
 
-def _logits(task: Task, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:
+def logits_at(task: Task, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:
     xp, (n, d) = namespace(task.weight, theta), task.X.shape
     logits = theta[..., :1] + xp.zeros(n, theta.dtype) + (0 if task.offset is None else task.offset)
     if xp is not np or theta[..., 1:].any():
@@ -70,7 +75,7 @@ def _logits(task: Task, theta: Float[Array, "members C 1+d"]) -> Float[Array, "m
 def host_values(task: Task, index: Array, theta: Float[Array, "members C 1+d"]) -> Float[Array, " members"]:
     """The objective of some members of a host task with no functions of the caller's, in NumPy."""
     likelihood, lane, coef = task.model.likelihood, task.lane[index], theta[..., 1:]
-    losses = likelihood.log_losses(likelihood.for_caller(_logits(task, theta)), pick(task.y, lane))
+    losses = likelihood.log_losses(likelihood.for_caller(logits_at(task, theta)), pick(task.y, lane))
     penalties = (task.ridge(index)[:, None] * coef + task.lasso(index)[:, None] * np.sign(coef)) * coef
     return (losses * pick(task.weight, lane)).sum(1) + penalties.sum((1, 2))
 
@@ -78,7 +83,7 @@ def host_values(task: Task, index: Array, theta: Float[Array, "members C 1+d"]) 
 def row_slopes(task: Task, lane: Array, theta: Float[Array, "members C 1+d"]) -> Float[Array, "members C n"]:
     """What X's transpose turns into the gradient of the mean loss, at points where the intercept is
     optimal."""
-    xp, n, logits = namespace(task.weight, theta), task.X.shape[0], _logits(task, theta)
+    xp, n, logits = namespace(task.weight, theta), task.X.shape[0], logits_at(task, theta)
     y, weight = xp.broadcast_to(pick(task.y, lane), (len(theta), n)), pick(task.weight, lane)[:, None]
     padded = (pad_to(pad_to(part, bucket(n)), bucket(len(part), 1, 4), 0) for part in (logits, y))
     slopes = xp.asarray(_slopes(task.model.likelihood, *padded))[: len(theta), :, :n] * weight
@@ -132,7 +137,7 @@ class Objective:
         self, members: Members, theta: Thetas
     ) -> tuple[Float[jax.Array, " members"], Thetas]:
         def data_loss(logits: Array, y: Array, weight: Array) -> Array:
-            return _weighted_sum(self.model.likelihood, logits, y, weight)
+            return _weighted_sum(self.model.likelihood, logits, y, weight, math.gcd(len(y), 64))
 
         def block(rows: Rows) -> tuple[Array, Array]:
             value, slopes = self.per_row(jax.value_and_grad(data_loss), rows, members.lane, theta)

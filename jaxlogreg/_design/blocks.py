@@ -106,7 +106,9 @@ def blocks_in_memory(rows: Rows, basis: Basis, dtype: np.dtype) -> Blocks:
     def split(array: Array) -> Array:
         return pad_to(array, blocks * size).reshape(len(array), blocks, size).swapaxes(0, 1)
 
-    y, weight = (split(pad_to(lanes, bucket(len(lanes), 2), 0)) for lanes in (rows.y.astype(dtype), rows.weight))
+    y, weight = (
+        split(pad_to(lanes, bucket(len(lanes), 2), 0)) for lanes in (rows.y.astype(dtype), rows.weight)
+    )
     offset = None if rows.offset is None else split(rows.offset)
     stack = Rows(lay_out(X, basis, (blocks, size, p), dtype), y, weight, offset)
     return Blocks(stack, None if blocks == 1 else np.int32(-(-n // size)))

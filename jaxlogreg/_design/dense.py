@@ -60,7 +60,11 @@ def block_shape(n: int, p: int) -> tuple[int, int]:
     limits = device.current()
     most = min(max(limits.block_entries // p, 512), limits.block_rows)
     # A lone block needs no loop and no copy, which is worth some overflow of the cache.
-    blocks = 1 if n <= min(8 * most, 2 * limits.block_rows) and n * p <= 128 * limits.block_entries else math.ceil(n / most)
+    blocks = (
+        1
+        if n <= min(8 * most, 2 * limits.block_rows) and n * p <= 128 * limits.block_entries
+        else math.ceil(n / most)
+    )
     return bucket(blocks, 2), bucket(math.ceil(n / blocks), 4 if blocks == 1 else 2, 64)
 
 

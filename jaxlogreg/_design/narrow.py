@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, aligned_zeros, in_threads, namespace
+from jaxlogreg._arrays import Array, aligned_zeros, in_threads, namespace, pad_to
 from jaxlogreg._design.basis import Basis
-from jaxlogreg._design.dense import Dense, dense_blocks, fill
+from jaxlogreg._design.dense import Dense, fill
+from jaxlogreg._design.matrix import shifted
 
 MOST_COLUMNS = 24
 _BLOCKS_A_THREAD = 16
@@ -40,9 +42,14 @@ class Narrow(NamedTuple):
 
 def narrow_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.dtype) -> Narrow:
     """As `dense_blocks`, with the shape `(blocks, p, rows)`."""
-    if namespace(X) is not np:
-        return Narrow(dense_blocks(X, basis, shape, dtype).matrix.swapaxes(1, 2))
     blocks, rows, p = shape
+    if namespace(X) is not np:
+        columns = [
+            jnp.full((1, len(X)), basis.ones, dtype),
+            shifted(X, basis.centre, basis.scale).T.astype(dtype),
+        ]
+        padded = pad_to(pad_to(jnp.concatenate(columns), p, 0), blocks * rows)
+        return Narrow(padded.reshape(p, blocks, rows).swapaxes(0, 1))
     out = aligned_zeros((blocks, p, rows), dtype)
 
     def fill_from(first: int) -> None:

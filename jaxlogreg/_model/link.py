@@ -1,6 +1,7 @@
 """The sigmoid and its relatives, with derivatives of every order that stay accurate at any logit."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -73,17 +74,15 @@ def _exponentials(z: Array, is_label: Array) -> tuple[Array, Array, Array, Array
     return top, each, _total(jnp.where(is_label, each, 0)), _total(jnp.where(is_label, 0, each))
 
 
-def _groups(z: Array) -> list[Array]:
-    """XLA vectorizes a reduction over the classes only if they are few."""
-    return jnp.array_split(z, min(-(-len(z) // 25), 8))
+def _over_classes(combine: Any, z: Array) -> Array:
+    """XLA vectorizes a reduction over the classes only if they are few, and best if it is spelled out."""
+    if len(z) <= 16:
+        return functools.reduce(combine, list(z))
+    groups = jnp.array_split(z, min(-(-len(z) // 25), 8))
+    return functools.reduce(combine, [combine.reduce(group, axis=0) for group in groups])
 
 
-def _total(z: Array) -> Array:
-    return functools.reduce(jnp.add, [group.sum(0) for group in _groups(z)])
-
-
-def _largest(z: Array) -> Array:
-    return functools.reduce(jnp.maximum, [group.max(0) for group in _groups(z)])
+_total, _largest = (functools.partial(_over_classes, combine) for combine in (jnp.add, jnp.maximum))
 
 
 def variances(z: Array) -> Array:

@@ -1,7 +1,5 @@
 """The L2 and L1 penalties. `ridge` and `lasso` hold each column's strength, penalty weight included."""
 
-import jax.numpy as jnp
-
 from jaxlogreg._arrays import Array, namespace
 
 
@@ -9,9 +7,9 @@ def ridge_penalty(coef: Array, ridge: Array) -> Array:
     return (ridge * coef * coef).sum()
 
 
-def lasso_penalty(coef: Array, lasso: Array) -> Array:
+def lasso_penalty(coef: Array, lasso: Array, axis: tuple[int, ...] | None = None) -> Array:
     # Unlike `abs`, this has derivative 0 at 0.
-    return (lasso * jnp.sign(coef) * coef).sum()
+    return (lasso * namespace(coef).sign(coef) * coef).sum(axis)
 
 
 def least_subgradient(coef: Array, gradient: Array, lasso: Array) -> Array:

@@ -13,8 +13,8 @@ from jaxlogreg._design.basis import Basis
 from jaxlogreg._objective import Members, Objective, basis_for, host_values, members_of, objective_of
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.progress import Progress
-from jaxlogreg._solvers.state import RUNNING, Limits, Method, Packed, initial_state, pack
-from jaxlogreg._solvers.step import minimize_with_scores
+from jaxlogreg._solvers.state import RUNNING, Method, Packed, initial_state, pack
+from jaxlogreg._solvers.step import minimize_with_scores, total_value
 from jaxlogreg._task import Settings, Solution, Status, Task, empty_solution
 
 # Float32 products resolve gaps down to about this.
@@ -83,8 +83,11 @@ class Driver:
 
     def _through(self, stages: list[Stage], index: Array) -> Array:
         for stage in stages:
-            if len(index):
+            if entered := len(index):
                 index = self._advance(stage, index)
+                # A method that is too weak for most members will be for those to come.
+                if stage.narrow and stage is not stages[-1] and 2 * len(index) > entered:
+                    self.stages = [other for other in self.stages if other is not stage]
         return index
 
     def _working_copy(self, narrow: bool) -> tuple[Basis, Objective]:
@@ -108,8 +111,7 @@ class Driver:
         state = packed.unpack()
         usable = state.status != _INVALID
         solution.theta[index[usable]] = basis.to_caller(state.theta[usable])
-        kinked = 0 if members.lasso is None else (members.lasso[:, None] * abs(state.theta)).sum((1, 2))
-        solution.objective[index], solution.steps[index] = state.value + kinked, state.steps
+        solution.objective[index], solution.steps[index] = total_value(state, members), state.steps
         solution.status[index] = np.where(state.status == RUNNING, _STALLED, state.status)
         assert solution.singular is not None
         solution.singular[index] = state.singular
@@ -152,10 +154,8 @@ class Driver:
             part = Packed(packed.vectors[padded], packed.scalars[padded])
             part.status[len(chunk) :] = _CONVERGED
             passes = min(stage.passes_in_two_seconds(width), stage.budget - part.passes.min())
-            stragglers = min(few, len(chunk) - 1)
-            limits = Limits(
-                tol, self.settings.max_steps, passes, stragglers, stage.period, stage.trust, self.detect, False, stage.reach
-            )
+            limits = stage.limits(tol, self.settings.max_steps, passes)
+            limits = limits._replace(few=min(few, len(chunk) - 1), detect=self.detect)
             chosen = Members(*(None if field is None else field[padded] for field in members))
             # JAX's settings belong to a thread.
             with numerics(host=True), jax.default_device(device):

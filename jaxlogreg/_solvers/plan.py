@@ -6,17 +6,15 @@ Costs are rough counts of operations at the speed of a float32 matrix product.
 import math
 from typing import NamedTuple
 
-from jaxlogreg._arrays import bucket
+from jaxlogreg._arrays import Array, bucket
 from jaxlogreg._design import device
 from jaxlogreg._design.basis import padded_width
 from jaxlogreg._design.dense import block_shape
 from jaxlogreg._design.matrix import entry_count, is_sparse
 from jaxlogreg._design.stream import Stream
-from jaxlogreg._solvers.state import Method
+from jaxlogreg._solvers.state import Limits, Method
 from jaxlogreg._task import Settings, Task
 
-SW,AL=8,1.8
-RA,RB,SH,DL=.5,2.5,1,40
 _MOST_AUTOMATIC_PARAMETERS = 4096
 # Below this cost a Newton step is so cheap that nothing else is worth compiling.
 _CHEAP = 2.5e7
@@ -36,7 +34,7 @@ class Stage(NamedTuple):
     # The passes after which members go on to the next stage, and the passes between refreshes.
     budget: float
     period: int
-    trust: bool
+    trust: float
     most_members: int
     # The cost of one member's pass, with its share of refreshes.
     cost: float
@@ -49,6 +47,9 @@ class Stage(NamedTuple):
             width = next((width for width, most in _CHEAP_WIDTHS if members <= most), 128)
             return min(self.most_members, width)
         return min(self.most_members, bucket(members, 2))
+
+    def limits(self, tol: Array, max_steps: int, passes: float) -> Limits:
+        return Limits(tol, max_steps, passes, 0, self.period, self.trust, True, reach=self.reach)
 
     def passes_in_two_seconds(self, width: int) -> float:
         return max(
@@ -100,18 +101,19 @@ class _Costs:
         if method.exact:
             most = 128 if self.refresh(method) <= _CHEAP else 1
         else:
-            most = max((SW if self.sparse else _WIDTH) // self.C, 1)
+            most = max((8 if self.sparse else _WIDTH) // self.C, 1)
             # A call costs about a millisecond, whatever it brings.
             most = _WIDTH if self.one_pass * _WIDTH < 2 * _CHEAP else most
             # Company saves reading X, but members wait for each other, and their vectors leave the cache.
             alone, together = self._product(1) + 3000 * self.size, self._product(most) + 9000 * self.size
-            most = 1 if self.size > 8192 and self.members <= _FEW and alone < AL * together else most
+            most = 1 if self.size > 8192 and self.members <= _FEW and alone < 1.8 * together else most
         return max(min(most, _ENTRIES // entries), 1)
 
-    def stage(self, method: Method, narrow: bool, budget: float, trust: bool = True) -> Stage:
+    def stage(self, method: Method, narrow: bool, budget: float, trust: float = 1) -> Stage:
         ratio = self.refresh(method) / self.one_pass
         period = max(math.ceil(ratio), 2 if method.curvature == "full" else 12)
-        reach = min(max(RA * math.sqrt(ratio), 0.4), RB)
+        # The dearer a Hessian is, the more members and steps it must serve.
+        reach = min(max(math.sqrt(ratio) / 2, 0.4), 2.5)
         cost = self.refresh(method) + self.one_pass if method.exact else 2 * self.one_pass
         return Stage(method, narrow, budget, period, trust, self.most_members(method), cost, reach)
 
@@ -123,7 +125,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     exact, pairs = Method(exact=True), 7 if costs.size < 20_000 else 4
     newton = costs.stage(exact, False, 500)
     # Along a path, the other methods share enough to be worth their longer compilation sooner.
-    sharing = min(task.path_length, 20) * SH if task.path_length > 1 else 1
+    sharing = min(task.path_length, 20)
     is_cheap = costs.refresh(exact) * sharing <= _CHEAP
     if settings.solver == "newton" or (settings.solver == "auto" and is_cheap):
         return [newton]
@@ -141,7 +143,8 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     full_is_dear = costs.refresh(full) > max(20 * costs.one_pass, 3 * costs.refresh(by_class))
     if has_classes and (not methods or full_is_dear):
         methods.insert(0, by_class)
-    if not methods or costs.refresh(methods[0]) > (DL if costs.lasso and task.path_length > 1 else 6) * costs.one_pass:
+    dear = 40 if costs.lasso and task.path_length > 1 else 6
+    if not methods or costs.refresh(methods[0]) > dear * costs.one_pass:
         methods.insert(0, Method("diagonal", 0, pairs))
 
     stages = []
@@ -149,7 +152,8 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
         # A method runs for about as long as the next would take to get started.
         upgrade = math.inf if following is None else costs.refresh(following) / costs.one_pass
         budget = 60 if method is full else max(upgrade, 10) * (3 if following is full else 1)
-        trust = not has_hessian or (costs.lasso and upgrade > 100)
+        # Under L1 no bound ends a first-order method, and a few more passes are cheaper than a Hessian.
+        trust = 1 if not has_hessian or (costs.lasso and upgrade > 100) else 1e5 * costs.lasso
         stages.append(costs.stage(method, True, budget, trust))
     last = stages[-1]._replace(narrow=False, budget=math.inf)
     if has_hessian and settings.solver == "auto":

@@ -74,7 +74,9 @@ def refresh(
     return curvature, Watch(objective, since)
 
 
-def _shared_hessians(objective: Objective, lane: Array, theta: Thetas, wanted: Array, reach: Array) -> tuple[Array, Thetas]:
+def _shared_hessians(
+    objective: Objective, lane: Array, theta: Thetas, wanted: Array, reach: Array
+) -> tuple[Array, Thetas]:
     """Each member takes the last one's Hessian if their logits are close, as neighbours on a path are."""
     logits = objective.blocks.per_row(lambda rows: rows.X.apply(theta))
 

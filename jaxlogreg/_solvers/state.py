@@ -35,7 +35,8 @@ class Limits(NamedTuple):
     few: float
     # The least number of passes between two computations of curvature.
     period: float
-    # Whether an estimate of the gap may declare convergence where no bound can.
+    # Where no bound shows convergence, an estimate of the gap may: never if this is 0, and otherwise once it
+    # is at least this many times smaller than `tol`.
     trust: float
     # Whether signs of separation end a member.
     detect: float

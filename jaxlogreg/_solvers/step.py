@@ -1,12 +1,12 @@
 """The solver: one step, vmapped over members on one shared pass over X, and the loop round it."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, where_members
 from jaxlogreg._model.penalty import lasso_penalty
 from jaxlogreg._objective import Members, Objective
 from jaxlogreg._solvers import line_search, stopping
@@ -48,12 +48,7 @@ def total_value(state: State, members: Members) -> Array:
     """Each member's whole objective."""
     if members.lasso is None:
         return state.value
-    return state.value + jax.vmap(lasso_penalty)(state.theta, members.lasso)
-
-
-def _where(condition: Array, new: Any, old: Any) -> Any:
-    """Choose, member by member, between two pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition.reshape(-1, *[1] * (b.ndim - 1)), a, b), new, old)
+    return state.value + lasso_penalty(state.theta, members.lasso[:, None], (1, 2))
 
 
 def _advance(
@@ -110,13 +105,15 @@ def _step(batch: _Batch, watch: Watch, last: _Round) -> _Round:
     turned = state._replace(
         direction=proposal.direction, rate=rate.astype(trial.dtype), singular=proposal.singular
     )
-    state = _where(accepted, turned, state)._replace(status=stopping.give_up(state, status))
+    state = where_members(accepted, turned, state)._replace(status=stopping.give_up(state, status))
     if method.curvature == "full":
-        state = _where(state.status == Status.CONVERGED, _finished(state, members, value, proposal), state)
+        state = where_members(
+            state.status == Status.CONVERGED, _finished(state, members, value, proposal), state
+        )
     stale = (state.status == RUNNING) & running
     if method.curvature == "full":
         stale = stale & (motion.drift + state.rate * motion.move > limits.reach + _STALE_DRIFT)
-    return _Round(_where(running, state, last.state), curvature, pairs, last.count + 1, stale.any())
+    return _Round(where_members(running, state, last.state), curvature, pairs, last.count + 1, stale.any())
 
 
 def _finished(state: State, members: Members, value: Array, proposal: Proposal) -> State:
@@ -165,7 +162,9 @@ def minimize_with_scores(
         def reuses(last: _Round) -> Array:
             return continues(last.state, passes + last.count) & ~(last.stale & (last.count >= period))
 
-        start = _Round(state, curvature, no_pairs(method.pairs, state.theta), jnp.int32(0), jnp.asarray(False))
+        start = _Round(
+            state, curvature, no_pairs(method.pairs, state.theta), jnp.int32(0), jnp.asarray(False)
+        )
         end = step(start) if method.exact else jax.lax.while_loop(reuses, step, start)
         return end.state, passes + end.count, scores
 

@@ -92,7 +92,7 @@ def verdict(
     else:
         # A bound far below the estimate has underflowed.
         proven = jnp.maximum(2 * proposal.bound, decrement / 100) <= allowed
-        margin = jnp.where(jnp.isfinite(proposal.bound), 1e6, 1e3)
+        margin = jnp.maximum(jnp.where(jnp.isfinite(proposal.bound), 1e6, 1e3), limits.trust)
         guessed = settled & (margin * decrement <= allowed)
     status = jnp.where(state.steps >= limits.max_steps, Status.MAX_STEPS, RUNNING)
     status = jnp.where(guessed | jnp.isnan(decrement), Status.STALLED, status)

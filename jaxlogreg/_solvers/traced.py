@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg._arrays import Array, widest_float
+from jaxlogreg._arrays import Array, pad_to, padded_chunks, widest_float
 from jaxlogreg._objective import Members, members_of
 from jaxlogreg._solvers import fixed_set, schedule
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.start import finish, starting_points
-from jaxlogreg._solvers.state import RUNNING, Limits, State, initial_state
+from jaxlogreg._solvers.state import RUNNING, State, initial_state
 from jaxlogreg._solvers.step import minimize, total_value
 from jaxlogreg._solvers.workspace import Workspace, lay_out
 from jaxlogreg._task import Settings, Solution, Status, Task, Trail
@@ -27,7 +27,7 @@ class _Driver:
         self.objective, self.leverage = workspace.objective(task.model), workspace.leverage
 
     def run(self, stage: Stage, members: Members, state: State, passes: float) -> State:
-        limits = Limits(self.tol, self.settings.max_steps, passes, 0, stage.period, stage.trust, True, True, stage.reach)
+        limits = stage.limits(self.tol, self.settings.max_steps, passes)._replace(final=True)
         vector = jnp.array(limits, widest_float())
         return minimize(stage.method, self.objective, self.leverage, members, state, vector)
 
@@ -68,23 +68,34 @@ class _Driver:
             state.theta, total_value(state, members).astype(theta.dtype), status, state.steps, trail
         )
 
-    def wave(self, index: Array, theta: Array, chained: bool = False) -> Solution:
-        """If `chained`, a member starts where the last chunk left its path."""
-        count, index = len(index), jnp.asarray(index)
-        chunks = -(-count // min(stage.most_members for stage in self.stages))
-        if chunks == 1:
-            return self.chunk(index, theta)
-        padded = np.minimum(np.arange(chunks * -(-count // chunks)), count - 1).reshape(chunks, -1)
-        path = index // self.task.path_length
+    def in_chunks(self, anchors: Array, others: Array, starts: Array) -> Solution:
+        """The anchors and then the others, through one loop, so that the solver is compiled once."""
+        task, order = self.task, jnp.concatenate([anchors.ravel(), others.ravel()])
+        first = padded_chunks(anchors.size, min(stage.most_members for stage in self.stages))
+        rest = anchors.size + np.arange(-(-others.size // first.shape[1]) * first.shape[1])
+        chunks = np.concatenate([first, np.minimum(rest, len(order) - 1).reshape(-1, first.shape[1])])
+        if len(chunks) == 1:
+            return self.chunk(order, starts)
+        path, is_chained = order // task.path_length, task.start is None and not self.settings.history
 
-        def next_chunk(last: tuple[Array, Array], part: Array) -> tuple[tuple[Array, Array], Solution]:
-            follows = chained & (path[part] == last[0])
-            solution = self.chunk(index[part], jnp.where(follows[:, None, None], last[1], theta[part]))
-            has_ended_well = solution.status[-1] == Status.CONVERGED
-            return (jnp.where(has_ended_well, path[part[-1]], -1), solution.theta[-1]), solution
+        def interpolated(theta: Array) -> Array:
+            known = theta[: anchors.size].reshape(*anchors.shape, *theta.shape[1:])
+            between = schedule.interpolated(task, anchors, others, known)
+            return theta.at[anchors.size :].set(between.reshape(-1, *theta.shape[1:]))
 
-        parts = jax.lax.scan(next_chunk, (0 * path[0] - 1, theta[0]), padded)[1]
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], parts)
+        def next_chunk(carry: tuple[Array, Array], part: Array) -> tuple[tuple[Array, Array], Solution]:
+            theta, last_path = carry
+            if others.size:
+                theta = jax.lax.cond(part[0] == anchors.size, interpolated, lambda theta: theta, theta)
+            # An anchor starts where the last chunk left its path, if that ended well.
+            follows = is_chained & (part < anchors.size) & (path[part] == last_path)
+            solution = self.chunk(order[part], theta[jnp.where(follows, part[0] - 1, part)])
+            last_path = jnp.where(solution.status[-1] == Status.CONVERGED, path[part[-1]], -1)
+            return (theta.at[part].set(solution.theta), last_path), solution
+
+        parts = jax.lax.scan(next_chunk, (pad_to(starts, len(order), 0), 0 * path[0] - 1), chunks)[1]
+        places = np.unique(chunks, return_index=True)[1]
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[places], parts)
 
 
 @functools.partial(jax.jit, static_argnames="settings")
@@ -95,17 +106,11 @@ def solve_traced(task: Task, tol: Array, settings: Settings, workspace: Workspac
     basis = workspace.basis
     driver, (null_intercept, lacks_class) = _Driver(task, tol, settings, workspace), task.null_start()
     anchors, others = schedule.waves(task)
-    order = anchors.ravel()
-    starts = basis.from_caller(starting_points(task, order, null_intercept))
-    solution = driver.wave(order, starts, chained=task.start is None and not settings.history)
-    if others.size:
-        known = solution.theta.reshape(*anchors.shape, *solution.theta.shape[1:])
-        starts = schedule.interpolated(task, anchors, others, known)
-        rest = driver.wave(others.ravel(), starts.reshape(-1, *starts.shape[2:]))
-        solution = jax.tree.map(lambda *both: jnp.concatenate(both), solution, rest)
-        order = jnp.concatenate([order, others.ravel()])
+    starts = basis.from_caller(starting_points(task, anchors.ravel(), null_intercept))
+    solution = driver.in_chunks(anchors, others, starts)
     if task.path_length > 1:
-        solution = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], solution)
+        places = jnp.argsort(jnp.concatenate([anchors.ravel(), others.ravel()]))
+        solution = jax.tree.map(lambda leaf: leaf[places], solution)
     theta = basis.to_caller(solution.theta)
     # Large terms that cancel, as with a timestamp, can lose more than `tol` to rounding on the caller's
     # scale.

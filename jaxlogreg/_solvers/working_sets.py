@@ -24,6 +24,7 @@ _TOGETHER = 10
 # A column is worth including if a neighbouring member left it this close to entering.
 _NEARLY = 0.97
 _CHECKED_ENTRIES = 1 << 22
+_ROUGH_TOL = 1e-2
 
 
 def suits(task: Task) -> bool:
@@ -39,17 +40,18 @@ def _set_size(wanted: int) -> int:
     return next((size for size in _SMALL_SETS if wanted <= size), bucket(wanted + 1, 1) - 1)
 
 
-def solve(task: Task, driver_for: Callable[[Task, int], Driver]) -> Solution:
+def solve(task: Task, tol: float, driver_for: Callable[[Task, int], Driver]) -> Solution:
     waves = schedule.Waves(task, _TOGETHER, threads=1)
-    sets = _Sets(task, lambda subtask: driver_for(subtask, waves.together))
+    sets = _Sets(task, tol, lambda subtask: driver_for(subtask, waves.together))
     for index, sources, weights in waves:
         sets.settle(index, sources, weights)
     return sets.solution
 
 
 class _Sets:
-    def __init__(self, task: Task, driver_for: Callable[[Task], Driver]) -> None:
+    def __init__(self, task: Task, tol: float, driver_for: Callable[[Task], Driver]) -> None:
         self.task, self.driver_for, self.solution = task, driver_for, empty_solution(task)
+        self.tol = tol
         self.is_free = (task.l1_weight == 0).any(0)
         with np.errstate(divide="ignore"):
             self.inverse_weight = (
@@ -69,12 +71,17 @@ class _Sets:
         if not self._covers(support, pressure):
             self._choose(support, pressure)
         for retry in itertools.count():
-            if not len(index := self._solve_and_check(index)):
+            # Precision is wasted on a set that leaves out more pressing columns than it holds.
+            rough = retry < 4 and (pressure > 1).sum() > len(self.columns)
+            unsettled = self._solve_and_check(index, rough)
+            index = index if rough else unsettled
+            if not len(index):
                 return
-            support = self._support(index)
-            # A set that keeps swapping columns, as among copies of one, must grow instead.
-            support[self.columns] |= retry >= 2
-            self._choose(support, self._pressure(index, self.task.l1[index]), growth=4)
+            support, pressure = self._support(index), self._pressure(index, self.task.l1[index])
+            if len(unsettled):
+                # A set that keeps swapping columns, as among copies of one, must grow instead.
+                support[self.columns] |= retry >= 2
+                self._choose(support, pressure, growth=4)
 
     def _support(self, members: Array) -> Bool[Array, " d"]:
         return self.is_free | self.solution.theta[members][..., 1:].any((0, 1))
@@ -129,12 +136,13 @@ class _Sets:
             return task.replace(X=task.X.toarray())
         return task
 
-    def _solve_and_check(self, index: Array) -> Array:
+    def _solve_and_check(self, index: Array, rough: bool) -> Array:
         """Solve on the set, and return the members that some column outside it would improve."""
         driver, solution, columns = self.driver, self.solution, self.columns
         assert driver is not None
         place = np.ix_(index, np.arange(solution.theta.shape[1]), np.append(0, 1 + columns))
         driver.solution.steps[index] = solution.steps[index]
+        driver.tol = max(self.tol, _ROUGH_TOL) if rough else self.tol
         driver.begin(index, solution.theta[place])
         found = driver.complete()
         solution.theta[place] = found.theta[index]

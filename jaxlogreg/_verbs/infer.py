@@ -8,6 +8,7 @@ import scipy.special
 from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, numerics
+from jaxlogreg._blas import quiet_blas
 from jaxlogreg._boundary.batch import task_for
 from jaxlogreg._boundary.checks import as_flag
 from jaxlogreg._boundary.columns import require_aligned
@@ -16,7 +17,6 @@ from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
 from jaxlogreg._boundary.settings import read_solving
 from jaxlogreg._boundary.study import StudyKeywords, naming_dependence, parameter_count, read_study
-from jaxlogreg._blas import quiet_blas
 from jaxlogreg._inference.profile import Profile
 from jaxlogreg._inference.sandwich import robust_root
 from jaxlogreg._inference.study import Quadratic, Study

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlogreg._arrays import Array, numerics
+from jaxlogreg._blas import quiet_blas
 from jaxlogreg._boundary.batch import task_for
 from jaxlogreg._boundary.checks import as_count, as_flag
 from jaxlogreg._boundary.errors import ConvergenceWarning
@@ -23,7 +24,6 @@ from jaxlogreg._boundary.study import (
 )
 from jaxlogreg._extras import import_extra
 from jaxlogreg._inference.adjusted import NEWTON, settle
-from jaxlogreg._blas import quiet_blas
 from jaxlogreg._inference.prior import Prior
 from jaxlogreg._inference.sampler import HIGHEST_RHAT, LEAST_ESS, Draws, Sampler
 from jaxlogreg._inference.study import Quadratic, Study
