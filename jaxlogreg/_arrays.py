@@ -23,7 +23,7 @@ _ALIGNMENT = 64
 
 
 def is_traced(*trees: Any) -> bool:
-    return any([isinstance(leaf, jax.core.Tracer) for leaf in jax.tree_util.tree_leaves(trees)])
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree_util.tree_leaves(trees))
 
 
 def namespace(*arrays: Any) -> ModuleType:
@@ -114,7 +114,7 @@ def quick_jit(*static: str) -> Callable[[Callable], Callable]:
                 "xla_cpu_prefer_vector_width": 512,
                 # The library's products are fast. Its sums take several times as long as compiled loops.
                 "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-                # Waking a thread takes longer than most of these loops, and a sum in stages is not vectorized.
+                # Waking a thread takes longer than most loops here, and a sum in stages is not vectorized.
                 "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
             }
             if jax.__version_info__ < (0, 11):

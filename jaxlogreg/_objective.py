@@ -54,7 +54,7 @@ def _weighted_sum(likelihood: Likelihood, logits: Array, y: Array, weight: Array
         losses = jnp.where((weight == 0) & ~jnp.isfinite(losses), 0, losses)
     terms = weight * losses
     if terms.dtype != np.float64 and run > 1:
-        # Under a caller's `jit`, XLA would hand a sum and all that feeds it to a library that is slow at that.
+        # Under a caller's `jit`, XLA would hand a sum, and all that feeds it, to a slow library.
         terms = terms.reshape(-1, run) @ jnp.ones(run, terms.dtype)
     if terms.dtype == np.float64 or terms.size * run <= _SHORT_SUM:
         return terms.sum()

@@ -1,4 +1,4 @@
-"""A dense block of few columns. It is stored by column, since its rows are too short for vector instructions."""
+"""A dense block of few columns. It is stored by column, as its rows are too short to vectorize."""
 
 from typing import NamedTuple
 

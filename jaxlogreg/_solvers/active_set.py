@@ -35,7 +35,7 @@ class Search(NamedTuple):
 def proximal_step(
     hessian: Array, theta: Array, gradient: Array, lasso: Array, wanted: Array, allowed: Array
 ) -> Search:
-    """The step from `theta`, flat. It may stop short of the model's minimum if it gains more than `allowed`."""
+    """The step from `theta`, flat. It may stop short of the minimum if it gains more than `allowed`."""
     no, flat = jnp.asarray(False), (theta.ravel(), gradient.ravel())
     start = Search(*flat, jnp.zeros((), theta.dtype), jnp.zeros(theta.size, bool), jnp.int32(0), no, no)
     if jax.default_backend() != "cpu":
