@@ -15,12 +15,14 @@ from jaxtyping import Bool, Float
 
 from jaxlogreg._arrays import Array, one_at_a_time, pad_to
 from jaxlogreg._design import sample
-from jaxlogreg._objective import Members, Thetas, basis_for, members_of, objective_of
+from jaxlogreg._objective import Members, Thetas, members_of
 from jaxlogreg._solvers.cholesky import factorize
 from jaxlogreg._solvers.curvature import Curvature, Factored, Point, Quadratic, centred
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.refresh import refresh
 from jaxlogreg._solvers.start import ignores_shift
+from jaxlogreg._solvers.validity import finite
+from jaxlogreg._solvers.workspace import Workspace, lay_out
 from jaxlogreg._task import Settings, Task
 
 _MOST_PRODUCTS = 10_000
@@ -40,7 +42,7 @@ class Face(NamedTuple):
         return centred(jnp.where(self.active, vector, 0), self.gauge)
 
 
-def face_of(task: Task, theta: Float[jax.Array, "members C 1+d"]) -> Face:
+def _face_of(task: Task, theta: Float[jax.Array, "members C 1+d"]) -> Face:
     model, is_intercept = task.model, jnp.arange(theta.shape[-1]) == 0
     lasso, ridge = (jnp.pad(part, [(0, 0), (1, 0)])[:, None] for part in (task.lasso(), task.ridge()))
     active = ((theta != 0) | (lasso == 0)) & (model.fit_intercept | ~is_intercept)
@@ -60,20 +62,35 @@ class _Search(NamedTuple):
     done: Bool[jax.Array, " members"]
 
 
-class InverseHessian:
-    """The inverse of each member's Hessian on its face, in the caller's coordinates."""
+def about(theta: Float[jax.Array, "members C 1+d"], origin: Float[jax.Array, " d"]) -> Array:
+    """The same models, with the logits at `origin` as their intercepts."""
+    return theta.at[..., 0].add(theta[..., 1:] @ origin)
 
-    def __init__(self, task: Task, theta: Float[jax.Array, "members C 1+d"], face: Face) -> None:
-        # The barrier matches the solver's, so that one working copy of X serves both.
-        self.task = task = jax.lax.optimization_barrier(task)
-        self.basis = basis_for(task, scaled=True)
-        # Without this one, XLA would make another copy from which to draw samples of rows.
-        self.objective = jax.lax.optimization_barrier(objective_of(task, self.basis, theta.dtype))
-        self.theta, self.face = self.basis.from_caller(theta), face
+
+class InverseHessian:
+    """The inverse of each member's Hessian on its face.
+
+    Vectors are on the caller's scale, but `about` an `origin` among the rows, so that the large terms of a
+    timestamp never have to cancel.
+    """
+
+    def __init__(
+        self, task: Task, theta: Float[jax.Array, "members C 1+d"], workspace: Workspace | None
+    ) -> None:
+        self.task, self.face, self.stages = task, _face_of(task, theta), _preconditioners(task)
+        workspace = lay_out(task, Settings()) if workspace is None else workspace
+        self.objective, self.leverage, basis = (
+            workspace.objective(task.model),
+            workspace.leverage,
+            workspace.basis,
+        )
+        if self.leverage is None and any(stage.method.sample for stage in self.stages):
+            self.leverage = sample.leverage(workspace.blocks)
+        # A caller's penalty may depend on their own intercept.
+        self.origin = finite(basis.centre) * (task.model.penalty is None)
+        self.basis = basis._replace(centre=basis.centre - self.origin)
+        self.theta = basis.from_caller(theta)
         self.step = jnp.zeros_like(self.theta)
-        self.stages = _preconditioners(task)
-        sampled = any(stage.method.sample for stage in self.stages)
-        self.leverage = sample.leverage(self.objective.blocks) if sampled else None
 
     def sharpen(self, members: Bool[Array, " members"]) -> Float[jax.Array, "members C 1+d"]:
         """Move some members by a Newton step, and return it. A gap of `tol` leaves a minimum, and so its
@@ -121,10 +138,18 @@ class InverseHessian:
             wanted = accuracy * (1 if stage.method.curvature == "full" else 0.03)
             return _conjugate_gradients(product, precondition, target, search, wanted, stage.budget)
 
-        search = run(self.stages[0], _Search(jnp.zeros_like(target), target, ~(abs(target) > 0).any((1, 2))))
-        for stage in self.stages[1:]:
-            search = jax.lax.cond(search.done.all(), lambda same: same, functools.partial(run, stage), search)
+        search = _Search(jnp.zeros_like(target), target, ~(abs(target) > 0).any((1, 2)))
+        for stage in self.stages:
+            search = _unless_done(functools.partial(run, stage), search)
         return jnp.where(search.done[:, None, None], search.solution, jnp.nan)
+
+
+def _unless_done(advance: Callable[[_Search], _Search], search: _Search) -> _Search:
+    """A loop of at most one turn. Under `vmap` a `cond` would copy X for each member, and in straight code
+    XLA would copy it to draw the samples of rows."""
+    return jax.lax.while_loop(
+        lambda carry: carry[1], lambda carry: (advance(carry[0]), False), (search, ~search.done.all())
+    )[0]
 
 
 def _preconditioners(task: Task) -> list[Stage]:

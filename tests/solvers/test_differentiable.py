@@ -106,6 +106,27 @@ def test_functions_that_close_over_traced_values(x64):
     assert_matches_refits(refit, {"heat": np.array(1.3), "tie": np.array(0.05)})
 
 
+def test_a_penalty_may_close_over_traced_integers_and_batched_values():
+    (X, y), column, ties = data(), np.array(2), np.array([0.1, 1], np.float32)
+
+    def minimum(l2, tie, column):
+        return jl.fit(X, y, l2=l2, penalty=lambda params: tie * params.coef[column] ** 2).objective
+
+    slopes = jax.jit(jax.vmap(jax.grad(minimum), (None, 0, None)))(0.1, ties, column)
+    fits = [jl.fit(X, y, l2=0.1, penalty_weight=[1, 1, 1 + 10 * tie]) for tie in ties]
+    np.testing.assert_allclose(slopes, [(fit.coef**2).sum() for fit in fits], 1e-3)
+
+
+def test_a_timestamp_costs_a_float32_gradient_no_digits():
+    X, y = data()
+    X = (X * [1, 1e4, 1] + [0, 1.7e9, 0]).astype(np.float32)
+    # With each row mirrored in time, the coefficient is 0 and its rounding cannot blur the fit itself.
+    X[N // 2 :], y[N // 2 :] = X[: N // 2] * [1, -1, 1] + [0, 3.4e9, 0], y[: N // 2]
+    slope = jax.jit(jax.grad(lambda weight, X: jl.fit(X, y, l2=0.01, sample_weight=weight).coef[1]))
+    found, expected = (slope(jnp.ones(N), X - centre) for centre in (0, X[0]))
+    assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
+
+
 def test_many_columns_at_the_default_tolerance(x64):
     """At this size the solver and the derivative start without a Hessian; the reference uses a whole one."""
     (X, y), l1 = data(3, n=200, d=250), 1e-3
