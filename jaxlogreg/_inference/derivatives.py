@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxlogreg._arrays import Array, in_threads, numerics, quick_jit
 from jaxlogreg._design.dense import Dense
+from jaxlogreg._design.narrow import Narrow
 from jaxlogreg._design.span import weighted_gram
 from jaxlogreg._inference.adjusted import Adjusted
 from jaxlogreg._inference.per_row import row_derivatives
@@ -23,7 +24,7 @@ _RUN = 1024
 def derivatives(objective: Adjusted, members: Members, theta: Float[Array, "C p"]) -> Derivatives:
     """The Hessian leaves out the L2 penalty. On a CPU, dense rows go to BLAS, whose symmetric product takes a
     third of the time of XLA's, and no time to compile."""
-    is_plain = isinstance(objective.blocks.stack.X, Dense) and objective.jeffreys is None
+    is_plain = isinstance(objective.blocks.stack.X, Dense | Narrow) and objective.jeffreys is None
     if is_plain and jax.default_backend() == "cpu":
         parts = [_of_penalties(objective, members.ridge, theta), *_by_thread(objective, theta)]
     else:
@@ -59,7 +60,8 @@ def _by_thread(objective: Adjusted, theta: Array) -> list[Derivatives]:
 
 
 def _of_block(objective: Adjusted, theta: Array, index: int) -> Derivatives:
-    (X,), (y,), (weight,), offset = objective.blocks.block(index)
+    block, (y,), (weight,), offset = objective.blocks.block(index)
+    X = block.matrix if isinstance(block, Dense) else block.columns.T
     logits = theta @ X.T + (0 if offset is None else offset)
     parts = row_derivatives(objective.model.likelihood, logits, y)
     losses, slopes, curvatures = (weight * np.asarray(part) for part in parts)

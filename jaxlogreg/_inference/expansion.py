@@ -17,6 +17,7 @@ from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design import matrix
 from jaxlogreg._design.span import Rotation, Span
 from jaxlogreg._inference.per_row import per_row, row_derivatives, row_pullback
+from jaxlogreg._objective import logits_at
 from jaxlogreg._task import Task
 
 # Below this share of its own curvature, a direction depends on the others.
@@ -87,8 +88,7 @@ class Expansion:
         self.active = on_span(task.model.fit_intercept, active, True)
         # The classes' common direction moves no probability, so it is left out.
         self.gauge = self.active.all(0) & task.model.has_gauge
-        self.logits = matrix.product(task.X, theta[:, 1:].T).T + theta[:, :1]
-        self.logits += 0 if task.offset is None else task.offset
+        self.logits = logits_at(task, theta[None])[0]
         _, self.slopes, self.curvatures = per_row(row_derivatives, self.likelihood, self.logits, self.y)
 
     def complete(self, hessian: Float[np.ndarray, "C width C width"]) -> None:

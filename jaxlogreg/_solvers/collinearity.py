@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxlogreg._arrays import Array, pad_to, pick
 from jaxlogreg._design import matrix
+from jaxlogreg._objective import logits_at
 from jaxlogreg._solvers.rank import rounding, split_by_rank
 from jaxlogreg._task import Solution, Status, Task
 
@@ -48,9 +49,8 @@ class Columns:
         self.centre = matrix.typical_row(self.X, self.weight) * task.model.fit_intercept
 
     def _proba(self) -> Float[Array, "n K"]:
-        task, likelihood = self.task, self.task.model.likelihood
-        logits = matrix.product(task.X, self.theta[:, 1:].T).T + self.theta[:, :1]
-        return likelihood.proba(likelihood.for_caller(logits + (0 if task.offset is None else task.offset)))
+        likelihood = self.task.model.likelihood
+        return likelihood.proba(likelihood.for_caller(logits_at(self.task, self.theta[None])[0]))
 
     def _parts(self) -> Iterator[tuple[slice, matrix.Matrix]]:
         """Runs of centred rows, after the intercept's column."""

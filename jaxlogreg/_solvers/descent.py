@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, where_members
 from jaxlogreg._design.minibatch import Compressed, SparseMinibatch, shuffled
 from jaxlogreg._design.rows import Blocks, Rows
 from jaxlogreg._objective import Members, Objective
@@ -77,9 +77,9 @@ def advance(plan: Plan, rows: int, course: Course, run: Run, checks: Array) -> t
         point = _moved(plan, course, run, steps)
         # A member that blows up stays at its last finite point.
         moves = run.running & jnp.isfinite(point.objective)
-        point, steps = _where(moves, point, run.point), run.steps + moves * steps
+        point, steps = where_members(moves, point, run.point), run.steps + moves * steps
         if rows:
-            entry = _where(moves, Trail(point.theta, point.walker.passes), Trail(jnp.nan, jnp.nan))
+            entry = where_members(~moves, Trail(jnp.nan, jnp.nan), Trail(point.theta, point.walker.passes))
             trail = jax.tree.map(lambda old, new: old.at[:, run.checks - first].set(new), trail, entry)
         return Run(point, steps, moves & _has_further_to_go(course, point, steps), run.checks + 1), trail
 
@@ -93,10 +93,6 @@ def advance(plan: Plan, rows: int, course: Course, run: Run, checks: Array) -> t
 def _has_further_to_go(course: Course, point: Point, steps: Array) -> Array:
     arrived = course.reference.accepts(point.objective) & (course.reference.status != Status.SEPARATED)
     return ~arrived & (steps < course.max_steps)
-
-
-def _where(condition: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
 
 
 def _point(landscape: Landscape, walker: Walker) -> Point:

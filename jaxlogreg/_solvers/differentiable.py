@@ -6,13 +6,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxlogreg._arrays import Array, is_traced
+from jaxlogreg._arrays import Array, is_traced, where_members
 from jaxlogreg._model.closures import closes_over_tracers, hoisted
 from jaxlogreg._solvers.implicit import Inputs, Rebuild, as_function_of, task_of
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.second_look import with_second_look
 from jaxlogreg._solvers.traced import solve_traced
-from jaxlogreg._solvers.validity import is_valid, made_valid, where_members
+from jaxlogreg._solvers.validity import is_valid, made_valid
 from jaxlogreg._solvers.workspace import Workspace, lay_out
 from jaxlogreg._task import Settings, Solution, Status, Task
 
@@ -51,7 +51,7 @@ def _solve(
         solution, workspace = solver(task, tol, settings, *extra), None
     status = jnp.where(valid, solution.status, Status.INVALID.value)
     theta, objective, trail = jax.tree.map(
-        lambda leaf: where_members(status != Status.INVALID.value, leaf, jnp.nan),
+        lambda leaf: where_members(status == Status.INVALID.value, jnp.nan, leaf),
         (solution.theta, solution.objective, solution.trail),
     )
     return Solution(theta, objective, status, jnp.where(valid, solution.steps, 0), trail), workspace

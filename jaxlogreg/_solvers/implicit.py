@@ -13,13 +13,13 @@ from jax.custom_derivatives import SymbolicZero
 from jax.experimental.sparse import BCOO
 from jaxtyping import Bool, Float
 
-from jaxlogreg._arrays import Array, numerics
+from jaxlogreg._arrays import Array, numerics, where_members
 from jaxlogreg._design.matrix import is_sparse, shifted, values, with_values
 from jaxlogreg._model.model import Model
 from jaxlogreg._objective import direct_loss
 from jaxlogreg._solvers.curvature import centred
 from jaxlogreg._solvers.inverse_hessian import InverseHessian, about
-from jaxlogreg._solvers.validity import finite, made_valid, where_members
+from jaxlogreg._solvers.validity import finite, made_valid
 from jaxlogreg._solvers.workspace import Workspace
 from jaxlogreg._task import Task
 
@@ -70,7 +70,7 @@ def _minimum_jvp(rebuild: Rebuild, sharp: bool, primals: tuple, tangents: tuple)
     # Going through `_minimum` again makes this rule differentiable in its turn.
     minimum, (inputs, _, converged, workspace) = _minimum(rebuild, sharp, *primals), primals
     task, closed_over = jax.lax.optimization_barrier(inputs)
-    task, theta = made_valid(task), where_members(converged, minimum[0], 0)
+    task, theta = made_valid(task), where_members(~converged, 0, minimum[0])
     fixed = task_of(rebuild, jax.lax.stop_gradient((task, closed_over)))
     inverse = InverseHessian(fixed, jax.lax.stop_gradient(theta), jax.lax.stop_gradient(workspace))
     face, theta = inverse.face, about(theta, inverse.origin)
@@ -90,10 +90,8 @@ def _minimum_jvp(rebuild: Rebuild, sharp: bool, primals: tuple, tangents: tuple)
 
     def solve(_: Callable, change: Minimum) -> Minimum:
         blank = jnp.where(_is_asked(change, converged), jnp.nan, 0)
-        solution = inverse(where_members(converged, change[0], 0))
-        return where_members(converged, solution, blank[:, None, None]), where_members(
-            converged, change[1], blank
-        )
+        solution = inverse(where_members(~converged, 0, change[0]))
+        return where_members(converged, (solution, change[1]), (blank[:, None, None], blank))
 
     change = _partial_jvp(functools.partial(slopes, theta), inputs, tangents[0])
     move, rise = jax.lax.custom_linear_solve(product, change, solve, symmetric=True)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxlogreg._arrays import Array, one_at_a_time, pad_to
+from jaxlogreg._arrays import Array, one_at_a_time, pad_to, padded_chunks
 from jaxlogreg._design import sample
 from jaxlogreg._objective import Members, Thetas, members_of
 from jaxlogreg._solvers.cholesky import factorize
@@ -111,12 +111,11 @@ class InverseHessian:
     def _solve(self, target: Thetas, accuracy: float) -> Thetas:
         size = abs(target).max((1, 2), keepdims=True)
         target, count = target / jnp.where(size > 0, size, 1), len(target)
-        chunks = -(-count // min(stage.most_members for stage in self.stages))
-        if chunks == 1:
-            solution = self._chunk(np.arange(count), target, accuracy)
+        chunks = padded_chunks(count, min(stage.most_members for stage in self.stages))
+        if len(chunks) == 1:
+            solution = self._chunk(chunks[0], target, accuracy)
         else:
-            padded = np.minimum(np.arange(chunks * -(-count // chunks)), count - 1).reshape(chunks, -1)
-            solution = jax.lax.map(lambda index: self._chunk(index, target[index], accuracy), padded)
+            solution = jax.lax.map(lambda index: self._chunk(index, target[index], accuracy), chunks)
             solution = solution.reshape(-1, *target.shape[1:])[:count]
         return solution * size
 
@@ -148,7 +147,9 @@ def _unless_done(advance: Callable[[_Search], _Search], search: _Search) -> _Sea
     """A loop of at most one turn. Under `vmap` a `cond` would copy X for each member, and in straight code
     XLA would copy it to draw the samples of rows."""
     return jax.lax.while_loop(
-        lambda carry: carry[1], lambda carry: (advance(carry[0]), False), (search, ~search.done.all())
+        lambda carry: carry[1],
+        lambda carry: (advance(carry[0]), jnp.asarray(False)),
+        (search, ~search.done.all()),
     )[0]
 
 

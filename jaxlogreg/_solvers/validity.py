@@ -37,7 +37,3 @@ def made_valid(task: Task) -> Task:
         start=finite(task.start),
         **{name: jnp.where(usable(array), array, 1) for name, array in strengths.items()},
     )
-
-
-def where_members(members: Bool[Array, " members"], array: Array, otherwise: Array) -> Array:
-    return jnp.where(members.reshape(-1, *[1] * (array.ndim - 1)), array, otherwise)
