@@ -143,7 +143,8 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     full_is_dear = costs.refresh(full) > max(20 * costs.one_pass, 3 * costs.refresh(by_class))
     if has_classes and (not methods or full_is_dear):
         methods.insert(0, by_class)
-    dear = 40 if costs.lasso and task.path_length > 1 else 6
+    # An L1 path shares its Hessians, but where rows are few a pass costs next to nothing.
+    dear = 6 if not costs.lasso or task.path_length == 1 else 40 if costs.n > 2 * costs.p else 0
     if not methods or costs.refresh(methods[0]) > dear * costs.one_pass:
         methods.insert(0, Method("diagonal", 0, pairs))
 
