@@ -27,7 +27,7 @@ class Call(NamedTuple):
     added_mb: float  # the part of the peak that the call added
 
 
-def _memory_mb(field: str) -> float:
+def memory_mb(field: str) -> float:
     fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(fields[field].split()[0]) / 1000
 
@@ -41,11 +41,11 @@ def _clock(call: Callable[[], Any]) -> tuple[Any, float]:
 def first_call(call: Callable[[], Any], cap: float) -> Call:
     """Measure one call. Past ``cap`` seconds the process ends, so use this inside `isolated`."""
     Path("/proc/self/clear_refs").write_text("5")  # Linux's way to reset the peak
-    before = _memory_mb("VmRSS")
+    before = memory_mb("VmRSS")
     signal.setitimer(signal.ITIMER_REAL, cap)
     result, seconds = _clock(call)
     signal.setitimer(signal.ITIMER_REAL, 0)
-    peak = _memory_mb("VmHWM")
+    peak = memory_mb("VmHWM")
     return Call(result, seconds, peak, peak - before)
 
 

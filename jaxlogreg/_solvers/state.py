@@ -8,6 +8,8 @@ from jaxtyping import Bool, Float, Int
 from jaxlogreg._arrays import Array, namespace
 
 RUNNING = -1
+# Logits this close have nearly the same curvature.
+LEAST_REACH = 0.4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Limits(NamedTuple):
     # Whether a verdict on a singular Hessian is the last word, with no second look at X to follow.
     final: float = False
     # How far logits may be from those at which a shared Hessian was computed.
-    reach: float = 0.4
+    reach: float = LEAST_REACH
 
 
 class State(NamedTuple):
