@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxlogreg._arrays import Array
 from jaxlogreg._design.rows import Rows
 from jaxlogreg._objective import Members, Objective
+from jaxlogreg._solvers.cholesky import least_curvature
 from jaxlogreg._solvers.curvature import Proposal
 from jaxlogreg._solvers.state import RUNNING, Limits, Method, State
 from jaxlogreg._task import Status
@@ -97,6 +98,9 @@ def verdict(
     status = jnp.where(state.steps >= limits.max_steps, Status.MAX_STEPS, RUNNING)
     status = jnp.where(guessed | jnp.isnan(decrement), Status.STALLED, status)
     status = jnp.where(proven | (guessed & (limits.trust > 0)), Status.CONVERGED, status)
+    # The curvature of so small an objective is lost under the least that a solve adds, which hides the gap.
+    is_tiny = (objective != 0) & (abs(objective) < 1e9 * least_curvature(proposal.direction.dtype))
+    status = jnp.where((status == Status.CONVERGED) & is_tiny, Status.STALLED, status)
     return jnp.where(_runs_away(objective, proposal, motion) & (limits.detect > 0), Status.SEPARATED, status)
 
 
