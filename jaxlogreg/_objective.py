@@ -19,6 +19,7 @@ from jaxlogreg._arrays import Array, bucket, namespace, pad_to, pick, widest_flo
 from jaxlogreg._design import matrix
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.rows import Blocks, Rows, working_copy
+from jaxlogreg._design.statistics import column_reach, typical_row
 from jaxlogreg._model.likelihood import Likelihood
 from jaxlogreg._model.model import Model
 from jaxlogreg._model.penalty import lasso_penalty, ridge_penalty
@@ -174,10 +175,10 @@ class Objective:
 def basis_for(task: Task, scaled: bool) -> Basis:
     xp, fit_intercept = namespace(task.weight), task.model.fit_intercept
     if fit_intercept:
-        centre = matrix.typical_row(task.X, pick(task.weight, task.lane[:1])[0])
+        centre = typical_row(task.X, pick(task.weight, task.lane[:1])[0])
     else:
         centre = xp.zeros(task.X.shape[1], task.weight.dtype)
-    return Basis(centre, matrix.column_reach(task.X, centre) if scaled else None, float(fit_intercept))
+    return Basis(centre, column_reach(task.X, centre) if scaled else None, float(fit_intercept))
 
 
 def objective_of(task: Task, basis: Basis, dtype: np.dtype) -> Objective:

@@ -13,7 +13,8 @@ from jaxlogreg._arrays import Array, is_traced, namespace
 from jaxlogreg._boundary.checks import as_jax_array, broadcast_shapes
 from jaxlogreg._boundary.fusing import jit_for_jax
 from jaxlogreg._boundary.problem import Problem
-from jaxlogreg._design.matrix import Matrix, column_moments
+from jaxlogreg._design.matrix import Matrix
+from jaxlogreg._design.statistics import column_moments
 from jaxlogreg._model.model import Model
 from jaxlogreg._task import Task
 

@@ -12,7 +12,8 @@ from jaxlogreg._boundary.limits import check_hessian
 from jaxlogreg._boundary.problem import Problem, read_problem
 from jaxlogreg._boundary.settings import refuse_unknown
 from jaxlogreg._design.chunks import Chunks
-from jaxlogreg._design.matrix import column_moments, on_host
+from jaxlogreg._design.matrix import on_host
+from jaxlogreg._design.statistics import column_moments
 from jaxlogreg._inference.prior import Prior
 from jaxlogreg._inference.study import DependentTerms
 

@@ -6,6 +6,7 @@ from jaxtyping import Float
 from jaxlogreg._design import matrix
 from jaxlogreg._design.matrix import Matrix
 from jaxlogreg._design.parts import equal_parts, rows_holding
+from jaxlogreg._design.statistics import typical_row
 from jaxlogreg._design.stream import Kept, Stream
 
 _MOST_ENTRIES = 1 << 24
@@ -32,7 +33,7 @@ class _Importance:
 
     def shares(self, X: Matrix, y: np.ndarray, weight: np.ndarray) -> Float[np.ndarray, " rows"]:
         if self.centre is None:
-            self.centre = (matrix.typical_row(X, weight) * self.full).astype(X.dtype)
+            self.centre = (typical_row(X, weight) * self.full).astype(X.dtype)
         sizes, label = abs(matrix.shifted(X, self.centre)), y.round().astype(int)
         self.columns += weight.astype(X.dtype) @ sizes
         self.classes += np.bincount(label, weight, len(self.classes))

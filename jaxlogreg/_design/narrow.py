@@ -44,12 +44,12 @@ def narrow_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np
     """As `dense_blocks`, with the shape `(blocks, p, rows)`."""
     blocks, rows, p = shape
     if namespace(X) is not np:
-        columns = [
-            jnp.full((1, len(X)), basis.ones, dtype),
-            shifted(X, basis.centre, basis.scale).T.astype(dtype),
-        ]
-        padded = pad_to(pad_to(jnp.concatenate(columns), p, 0), blocks * rows)
-        return Narrow(padded.reshape(p, blocks, rows).swapaxes(0, 1))
+        # Transposing X whole would take a second copy of it.
+        return Narrow(
+            jax.lax.map(
+                lambda first: _block(X, basis, first + jnp.arange(rows), p, dtype), rows * jnp.arange(blocks)
+            )
+        )
     out = aligned_zeros((blocks, p, rows), dtype)
 
     def fill_from(first: int) -> None:
@@ -58,3 +58,9 @@ def narrow_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np
 
     list(in_threads(fill_from, range(0, blocks, _BLOCKS_A_THREAD)))
     return Narrow(out)
+
+
+def _block(X: Array, basis: Basis, index: Array, p: int, dtype: np.dtype) -> Float[jax.Array, "p rows"]:
+    part = shifted(X.at[index].get(mode="clip"), basis.centre, basis.scale).T.astype(dtype)
+    columns = jnp.concatenate([jnp.full((1, len(index)), basis.ones, dtype), part])
+    return pad_to(jnp.where(index < len(X), columns, 0), p, 0)

@@ -16,6 +16,7 @@ from jaxtyping import Bool, Float
 from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design import matrix
 from jaxlogreg._design.span import Rotation, Span
+from jaxlogreg._design.statistics import column_reach, typical_row
 from jaxlogreg._inference.per_row import per_row, row_derivatives, row_pullback
 from jaxlogreg._objective import logits_at
 from jaxlogreg._task import Task
@@ -37,13 +38,13 @@ class Spans:
     def __init__(self, task: Task, check: Callable[[int], None]) -> None:
         self.X, self.check, self.outputs = task.X, check, task.model.likelihood.outputs
         self.is_plain = task.model.penalty is None
-        typical = matrix.typical_row(task.X, task.weight[0])
+        typical = typical_row(task.X, task.weight[0])
         self.centre = typical * (task.model.fit_intercept and self.is_plain)
         self._last: tuple[list[np.ndarray], Span] | None = None
 
     @functools.cached_property
     def _reach(self) -> np.ndarray:
-        return matrix.column_reach(self.X, self.centre)
+        return column_reach(self.X, self.centre)
 
     def of(self, active: Bool[np.ndarray, "C d"], weight: Float[np.ndarray, " d"]) -> Span:
         """`weight` is each column's weight in the L2 penalty, 0 if there is none."""

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 
 from jaxlogreg._arrays import Array, pad_to, pick
 from jaxlogreg._design import matrix
+from jaxlogreg._design.statistics import column_moments, typical_row
 from jaxlogreg._objective import logits_at
 from jaxlogreg._solvers.rank import rounding, split_by_rank
 from jaxlogreg._task import Solution, Status, Task
@@ -43,10 +44,10 @@ class Columns:
         self.ridge, self.lasso = task.ridge([index])[0], task.lasso([index])[0]
         self.columns, self.X = np.arange(len(self.ridge)), task.X
         if self.lasso.any():
-            spread = matrix.column_moments(task.X, self.weight[None])[1][0]
+            spread = column_moments(task.X, self.weight[None])[1][0]
             self.columns = np.flatnonzero(self.lasso <= _FAINT * spread)
             self.X = matrix.take_columns(task.X, self.columns)
-        self.centre = matrix.typical_row(self.X, self.weight) * task.model.fit_intercept
+        self.centre = typical_row(self.X, self.weight) * task.model.fit_intercept
 
     def _proba(self) -> Float[Array, "n K"]:
         likelihood = self.task.model.likelihood
@@ -120,7 +121,7 @@ class Columns:
         solution.objective[0] += (abs(theta[:, 1 + columns]) @ self.lasso[columns]).sum() - stand_ins.sum()
         # The new L1 penalty is exact for one coordinate alone, and the caller's scale adds rounding.
         faint = stand_ins.sum() - stand_ins.max()
-        magnitude = np.hypot(*matrix.column_moments(task.X, influence[None]))
+        magnitude = np.hypot(*column_moments(task.X, influence[None]))
         blur = influence.sum() * ((_EPS / 2 * theta[:, 1:] * magnitude) ** 2).sum()
         allowed = max(tol, FINEST_TOL) * abs(solution.objective[0])
         if solution.status[0] == Status.CONVERGED and faint + blur > allowed:

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from jaxlogreg._arrays import Array
 from jaxlogreg._design import matrix
+from jaxlogreg._design.statistics import column_reach
 from jaxlogreg._solvers.rank import rounding, split_by_rank
 
 _FEW_ROWS = 600
@@ -69,7 +70,7 @@ def is_separated(data: Labelled) -> bool:
         if max(len(held), p) * p > _MOST_ENTRIES:
             raise Undecided
         if reach is None:
-            reach = matrix.column_reach(data.X, np.zeros(p - 1))
+            reach = column_reach(data.X, np.zeros(p - 1))
         separated, contradicts = _judge(data, held, np.append(1.0, reach))
         others = np.setdiff1d(data.rows[contradicts], held, assume_unique=True)
         if not len(others):

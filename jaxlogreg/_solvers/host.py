@@ -10,6 +10,7 @@ import numpy as np
 from jaxlogreg._arrays import Array, in_threads, numerics, quick_jit
 from jaxlogreg._design import matrix, sample
 from jaxlogreg._design.basis import Basis
+from jaxlogreg._design.statistics import suits_float32
 from jaxlogreg._objective import Members, Objective, basis_for, host_values, members_of, objective_of
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.progress import Progress
@@ -93,7 +94,7 @@ class Driver:
     def _working_copy(self, narrow: bool) -> tuple[Basis, Objective]:
         if self._copy is None or self._copy[0] != narrow:
             self._copy = self._leverage = self._scores = None
-            basis = basis_for(self.task, scaled=not narrow or not matrix.suits_float32(self.task.X))
+            basis = basis_for(self.task, scaled=not narrow or not suits_float32(self.task.X))
             objective = objective_of(self.task, basis, np.dtype(np.float32 if narrow else np.float64))
             self._copy = narrow, basis, jax.device_put(objective) if len(self.stages) > 1 else objective
         return self._copy[1:]

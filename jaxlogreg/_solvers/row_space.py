@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from jaxlogreg._arrays import Array
 from jaxlogreg._design import matrix
+from jaxlogreg._design.statistics import typical_row
 from jaxlogreg._task import Solution, Task, empty_solution
 
 # The Gram matrix holds directions down to this share of its largest to enough digits.
@@ -52,7 +53,7 @@ class _Rotation(NamedTuple):
 
 def _solve_rotated(task: Task, solve_whole: Callable[[Task], Solution]) -> Solution:
     X, weight = task.X, task.l2_weight[0]
-    centre = matrix.typical_row(X, task.weight[0]) * task.model.fit_intercept
+    centre = typical_row(X, task.weight[0]) * task.model.fit_intercept
     scale = None if (weight == 1).all() else np.sqrt(weight)
     rotation = _rotation(matrix.shifted(X, centre, scale), float(task.l2.min() / task.weight.max()))
     if rotation is None:

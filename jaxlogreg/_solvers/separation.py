@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design import matrix
+from jaxlogreg._design.statistics import column_reach, typical_row
 from jaxlogreg._solvers.cone import Labelled, Undecided, is_separated, least_margins
 from jaxlogreg._task import Task
 
@@ -114,7 +115,7 @@ def causes(task: Task, theta: Float[Array, "C 1+d"]) -> tuple[Int[Array, " cause
             return free[alone], True
         if not matrix.is_in_memory(data.X):
             break
-        spread = matrix.column_reach(data.X, matrix.typical_row(data.X, pick(task.weight, task.lane)[0]))
+        spread = column_reach(data.X, typical_row(data.X, pick(task.weight, task.lane)[0]))
         with contextlib.suppress(Undecided):
             return free[_joint_causes(data, abs(theta[:, 1 + free]).max(0) * spread)], False
     return free[:0], False

@@ -13,7 +13,8 @@ from jaxlogreg._boundary.batch import task_for
 from jaxlogreg._boundary.checks import as_array, as_floats
 from jaxlogreg._boundary.fusing import jit_for_jax
 from jaxlogreg._boundary.problem import Problem
-from jaxlogreg._design.matrix import column_moments, transposed_product
+from jaxlogreg._design.matrix import transposed_product
+from jaxlogreg._design.statistics import column_moments
 from jaxlogreg._objective import row_slopes
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.solve import solve

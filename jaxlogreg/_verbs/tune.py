@@ -10,7 +10,7 @@ from jaxlogreg._boundary.checks import as_flag, refuse_traced
 from jaxlogreg._boundary.problem import Problem, read_problem
 from jaxlogreg._boundary.report import raise_if_separated, warn_of_failures
 from jaxlogreg._boundary.settings import Keywords, read_solving, refuse_unknown
-from jaxlogreg._design.matrix import column_moments
+from jaxlogreg._design.statistics import column_moments
 from jaxlogreg._results.fit import Fit
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._verbs.criteria import as_host, as_trials

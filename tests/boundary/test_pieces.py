@@ -8,6 +8,7 @@ import jaxlogreg as jl
 from jaxlogreg._boundary.pieces import read_chunks
 from jaxlogreg._design import matrix
 from jaxlogreg._design.parts import equal_parts
+from jaxlogreg._design.statistics import column_moments
 from tests import oracle
 
 X, Y = oracle.problem()
@@ -86,4 +87,4 @@ def test_a_stream_cut_anew_on_each_pass_acts_as_its_matrix(form):
     )
     np.testing.assert_allclose(matrix.transposed_product(stream, weight), weight @ whole)
     repeated = np.repeat(whole, weight[0].astype(int), 0)
-    np.testing.assert_allclose(matrix.column_moments(stream, weight), [[repeated.mean(0)], [repeated.std(0)]])
+    np.testing.assert_allclose(column_moments(stream, weight), [[repeated.mean(0)], [repeated.std(0)]])

@@ -108,6 +108,13 @@ def test_a_jax_call_reports_separation_in_float32(data):
         assert jl.fit(jnp.asarray(X), y).status == jl.Status.SEPARATED
 
 
+def test_a_float32_objective_too_small_to_resolve_is_not_called_converged():
+    suite = stress.SUITES["float32"]
+    ((case, fit),) = suite.solve(make_case(suite.kinds[3], 2385))
+    assert fit.objective < 1e-20
+    assert stress.judge(case, fit, suite.tol) == "unconverged"
+
+
 @pytest.mark.parametrize("seed", [39, 99, 141, 249, 1461])
 def test_a_jax_call_outside_jit_is_not_misled_by_the_solvers_signs(seed):
     """Thin overlaps and uneven weights mimic separation in float32, or hide it."""
