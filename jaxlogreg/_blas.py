@@ -10,7 +10,10 @@ import threadpoolctl
 # With more parameters than this, a factorization gains from BLAS's own threads.
 _MOST_PARAMETERS = 512
 
-_controller = functools.cache(threadpoolctl.ThreadpoolController)
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 class _Limit:
@@ -23,7 +26,9 @@ class _Limit:
     def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
-                self._limiter = _controller().limit(limits=1, user_api="blas")
+                # A library that someone else has limited is theirs to restore.
+                threaded = [lib.filepath for lib in _blas().lib_controllers if lib.num_threads > 1]
+                self._limiter = _blas().select(filepath=threaded).limit(limits=1)
             self._holders += 1
 
     def __exit__(self, *exception: Any) -> None:
@@ -36,5 +41,5 @@ class _Limit:
 _LIMIT = _Limit()
 
 
-def quiet_blas(parameters: int = 0) -> contextlib.AbstractContextManager:
+def quiet_blas(parameters: int) -> contextlib.AbstractContextManager:
     return _LIMIT if parameters <= _MOST_PARAMETERS else contextlib.nullcontext()

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from jaxlogreg._arrays import Array, namespace, quick_jit, widest_float
 from jaxlogreg._design.rows import Blocks, Rows
 from jaxlogreg._objective import Members, Objective, Thetas
-from jaxlogreg._solvers.state import Limits, Method, State, initial_state
+from jaxlogreg._solvers.state import Limits, Method, State, Trust, initial_state
 from jaxlogreg._solvers.step import minimize
 
 NEWTON = Method(exact=True)
@@ -111,7 +111,7 @@ def settle(
     xp, count = namespace(theta), len(theta)
     zeros = xp.zeros(count, "int32")
     members = Members(zeros, xp.broadcast_to(ridge, (count, len(ridge))), None)
-    limits = Limits(tol, steps, np.inf, 0, _PASSES_ON_ONE_CURVATURE, True, False)
+    limits = Limits(tol, steps, np.inf, 0, _PASSES_ON_ONE_CURVATURE, Trust.ALWAYS, False)
     state = initial_state(theta, zeros, zeros == 0, widest_float())
     run = _minimize_on_host if xp is np else minimize
     state = run(method, objective, None, members, state, xp.array(limits, widest_float()))

@@ -44,7 +44,7 @@ class Costs:
         rows = method.sample or self.n
         gram = 2 * rows * self.p**2 + 100 * rows
         if self.sparse and not method.sample:
-            gram = (50 * self.entries + 300 * self.n) * self.p
+            gram = 50 * self.entries * self.p
         if method.curvature == "classes":
             return self.C * (gram + self.p**3 + 300 * self.p**2 + 50 * rows * self.C)
         factor = (self.size**3 + 300 * self.size**2) * (3 if self.lasso else 1)

@@ -38,6 +38,8 @@ class Proposal(NamedTuple):
     singular: Array = False
     # Whether `direction` leads to the model's minimum.
     complete: Array = True
+    # Whether every column's slope is far below its L1 strength.
+    fenced: Array = False
 
 
 def centred(theta: Array, gauge: Array | None) -> Array:
@@ -112,7 +114,8 @@ class Separable(NamedTuple):
         slopes = moving * self._eliminated(slope)
         # Dividing first keeps a tiny square from underflowing.
         bound = jnp.where(slopes == 0, 0, slopes * (slopes / certain)).sum() / 2
-        return Proposal(direction, abs((slope * direction).sum()) / 2, bound)
+        fenced = point.lasso is not None and (is_intercept | (100 * abs(slopes) <= point.lasso)).all()
+        return Proposal(direction, abs((slope * direction).sum()) / 2, bound, fenced=fenced)
 
 
 Curvature = Factored | Quadratic | Separable

@@ -8,7 +8,7 @@ from jaxlogreg._arrays import Array, widest_float
 from jaxlogreg._design.blocks import Blocks
 from jaxlogreg._design.dense import Dense
 from jaxlogreg._objective import Members, Objective, Thetas
-from jaxlogreg._solvers.state import Limits, Method, initial_state
+from jaxlogreg._solvers.state import Limits, Method, Trust, initial_state
 from jaxlogreg._solvers.step import minimize
 
 _MOST_ROUNDS = 8
@@ -31,7 +31,7 @@ def suits(objective: Objective) -> bool:
 def improve_starts(objective: Objective, members: Members, theta: Thetas, tol: Array) -> Thetas:
     size, blocks, lasso = _size(objective), objective.blocks, members.lasso
     assert lasso is not None
-    limits = jnp.array(Limits(tol, _MOST_PASSES, _MOST_PASSES, 0, 3, True, False), widest_float())
+    limits = jnp.array(Limits(tol, _MOST_PASSES, _MOST_PASSES, 0, 3, Trust.ALWAYS, False), widest_float())
 
     def pressure_at(theta: Thetas) -> Array:
         """Above 1 for a zero that should not be, and infinite for a column that must be in the set."""

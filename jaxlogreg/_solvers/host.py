@@ -14,12 +14,13 @@ from jaxlogreg._design.statistics import suits_float32
 from jaxlogreg._objective import Members, Objective, basis_for, host_values, members_of, objective_of
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.progress import Progress
-from jaxlogreg._solvers.state import RUNNING, Method, Packed, initial_state, pack
+from jaxlogreg._solvers.state import RUNNING, Method, Packed, Trust, initial_state, pack
 from jaxlogreg._solvers.step import minimize_with_scores, total_value
 from jaxlogreg._task import Settings, Solution, Status, Task, empty_solution
 
 # Float32 products resolve gaps down to about this.
 _NARROW_TOL = 1e-9
+_ROUGH_TOL = 1e-2
 _FEW_ROWS, _LITTLE_WORK = 1 << 16, 2e8
 _CONVERGED, _MAX_STEPS, _STALLED, _SEPARATED, _INVALID = map(int, Status)
 
@@ -48,11 +49,15 @@ class Driver:
         self.task, self.tol, self.settings, self.progress, self.detect = task, tol, settings, progress, detect
         self.stages, self.together = stages_for(task, settings), together
         self.solution = empty_solution(task)
+        # While this is set, members are only brought near their minima, and their verdicts mean nothing.
+        self.rough = False
         self._copy: tuple[bool, Basis, Objective] | None = None
         self._leverage: Array = None
         # The rows that mattered to the members so far, for those to come.
         self._scores: Array = None
         self._waiting: list[Array] = []
+        # How many members the last stage's budget was too short for.
+        self._outlasted = 0
 
     def begin(self, index: Array, theta: Array) -> None:
         """Take members through the float32 stages, or the only stage, from starts in the caller's
@@ -69,7 +74,7 @@ class Driver:
     def _measure_again(self, index: Array) -> None:
         """Float32 rounding averages out of an objective over many rows. Over few, float64 costs little."""
         task, (n, d) = self.task, self.task.X.shape
-        if n > _FEW_ROWS or task.model.is_custom or not matrix.is_in_memory(task.X):
+        if self.rough or n > _FEW_ROWS or task.model.is_custom or not matrix.is_in_memory(task.X):
             return
         work = len(task.lane) * task.model.likelihood.outputs * (matrix.entry_count(task.X) + 100 * (n + d))
         if len(index) and work < _LITTLE_WORK:
@@ -87,7 +92,7 @@ class Driver:
             if entered := len(index):
                 index = self._advance(stage, index)
                 # A method that is too weak for most members will be for those to come.
-                if stage.narrow and stage is not stages[-1] and 2 * len(index) > entered:
+                if stage.narrow and stage is not stages[-1] and 2 * self._outlasted > entered:
                     self.stages = [other for other in self.stages if other is not stage]
         return index
 
@@ -114,10 +119,11 @@ class Driver:
         solution.theta[index[usable]] = basis.to_caller(state.theta[usable])
         solution.objective[index], solution.steps[index] = total_value(state, members), state.steps
         solution.status[index] = np.where(state.status == RUNNING, _STALLED, state.status)
+        self._outlasted = int((state.status == RUNNING).sum())
         assert solution.singular is not None
         solution.singular[index] = state.singular
         doubted = state.singular | (stage.narrow and self.tol < _NARROW_TOL)
-        done = (state.status == _CONVERGED) & ~doubted
+        done = (state.status == _CONVERGED) & (self.rough | ~doubted)
         return index[~(done | (state.status == _MAX_STEPS) | (state.status == _SEPARATED))]
 
     def _run(self, stage: Stage, members: Members, packed: Packed) -> None:
@@ -157,6 +163,7 @@ class Driver:
             passes = min(stage.passes_in_two_seconds(width), stage.budget - part.passes.min())
             limits = stage.limits(tol, self.settings.max_steps, passes)
             limits = limits._replace(few=min(few, len(chunk) - 1), detect=self.detect)
+            limits = limits._replace(tol=max(tol, _ROUGH_TOL), trust=Trust.ALWAYS) if self.rough else limits
             chosen = Members(*(None if field is None else field[padded] for field in members))
             # JAX's settings belong to a thread.
             with numerics(host=True), jax.default_device(device):

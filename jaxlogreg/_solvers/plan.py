@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jaxlogreg._arrays import Array, bucket
 from jaxlogreg._design import device
 from jaxlogreg._solvers.costs import CHEAP, MOST_ENTRIES, Costs
-from jaxlogreg._solvers.state import LEAST_REACH, Limits, Method
+from jaxlogreg._solvers.state import LEAST_REACH, Limits, Method, Trust
 from jaxlogreg._task import Settings, Task
 
 _MOST_AUTOMATIC_PARAMETERS = 4096
@@ -23,8 +23,8 @@ class Stage(NamedTuple):
     # The passes after which members go on to the next stage, and the passes between refreshes.
     budget: float
     period: int
-    # `trust` and `reach` are as in `Limits`.
-    trust: float
+    trust: Trust
+    # As in `Limits`.
     reach: float
     most_members: int
     # The cost of one member's pass, with its share of refreshes.
@@ -64,7 +64,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     return [last] if settings.history else [*stages, last]
 
 
-def _stage(costs: Costs, method: Method, narrow: bool, budget: float, trust: float = 1) -> Stage:
+def _stage(costs: Costs, method: Method, narrow: bool, budget: float, trust: Trust = Trust.ALWAYS) -> Stage:
     # A stream's curvature comes from the few rows that are in memory.
     ratio = 0 if costs.streamed else costs.refresh(method) / costs.one_pass
     period = max(math.ceil(ratio), 2 if method.curvature == "full" else 12)
@@ -97,8 +97,8 @@ def _methods(costs: Costs, is_path: bool) -> list[Method]:
     full_is_dear = costs.refresh(full) > max(20 * costs.one_pass, 3 * costs.refresh(by_class))
     if has_classes and costs.C * costs.p**2 <= 4 * MOST_ENTRIES and (not methods or full_is_dear):
         methods.insert(0, by_class)
-    # An L1 path shares its Hessians, but where rows are few a pass costs next to nothing.
-    dear = 6 if not (costs.lasso and is_path) else 40 if costs.n > 2 * costs.p else 0
+    # An L1 path shares its Hessians, and needs them in the end to confirm its fits.
+    dear = 40 if costs.lasso and is_path else 6
     if not methods or costs.refresh(methods[0]) > dear * costs.one_pass:
         methods.insert(0, Method("diagonal", 0, _pairs(costs, "diagonal")))
     return methods
@@ -111,7 +111,7 @@ def _narrow_stages(costs: Costs, is_path: bool) -> list[Stage]:
         # A method runs for about as long as the next would take to get started.
         upgrade = costs.refresh(following) / costs.one_pass
         budget = max(upgrade, 10) * (3 if following.curvature == "full" else 1)
-        # Under L1 no bound ends a first-order method, and a few more passes are cheaper than a Hessian.
-        trust = 1 if not has_hessian or (costs.lasso and upgrade > 100) else 1e5 * costs.lasso
+        trust = Trust.IF_FENCED if upgrade > 100 else Trust.NEVER
+        trust = trust if has_hessian else Trust.ALWAYS
         stages.append(_stage(costs, method, True, budget, trust))
     return [*stages, _stage(costs, last, True, 60 if has_hessian else math.inf)]

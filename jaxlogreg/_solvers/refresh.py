@@ -13,7 +13,7 @@ from jaxlogreg._design.rows import Rows
 from jaxlogreg._objective import Members, Objective, Thetas
 from jaxlogreg._solvers.cholesky import factorize
 from jaxlogreg._solvers.curvature import Curvature, Factored, Quadratic, Separable
-from jaxlogreg._solvers.state import Method
+from jaxlogreg._solvers.state import LEAST_REACH, Method
 
 # The share of a sample that ignores curvature, for the members and later points that were not consulted.
 _EVEN_SHARE = 0.25
@@ -45,7 +45,7 @@ def refresh(
     theta: Thetas,
     wanted: Array = None,
     scores: Array = None,
-    reach: Array = 0,
+    reach: Array = LEAST_REACH,
 ) -> tuple[Curvature, Watch]:
     """The curvature at `theta` of each member, or at least of those that are `wanted`."""
     if method.curvature == "diagonal":

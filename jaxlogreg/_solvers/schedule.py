@@ -83,8 +83,9 @@ class Waves:
         self.together = paths * -(-count // self.count)
 
     def _differ_only_in_weights(self) -> bool:
+        """Or nearly: an estimator scales each fold's strengths by its size."""
         strengths = np.stack([self.task.l1, self.task.l2], -1)[self.anchors]
-        return len(self.task.y) == 1 and bool(np.allclose(strengths, strengths[0], 0.3, 0))
+        return len(self.task.y) == 1 and bool(np.allclose(strengths, strengths[0], rtol=0.3, atol=0))
 
     def _anchor_waves(self) -> Iterator[tuple[Array, Array | None]]:
         """Each wave, with the member that each of it starts from."""

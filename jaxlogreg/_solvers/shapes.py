@@ -35,7 +35,7 @@ def solve_by_shape(
     if not matrix.is_in_memory(task.X) or task.model.penalty is not None:
         return solve_whole(task)
     if working_sets.suits(task):
-        return working_sets.solve(task, tol, driver_for)
+        return working_sets.solve(task, driver_for)
     return without_empty_columns(
         task, lambda task: row_space.solve(task, solve_whole) if row_space.suits(task) else solve_whole(task)
     )

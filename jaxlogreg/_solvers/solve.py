@@ -49,5 +49,5 @@ def _solve(
         return solve_differentiably(task, tol, settings)
     if settings.history:
         return solve_recorded(task, float(tol), settings)
-    with quiet_blas():
+    with quiet_blas(min(task.X.shape)):
         return solve_safely(task, float(tol), settings, progress)

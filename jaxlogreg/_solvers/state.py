@@ -1,6 +1,7 @@
 """What a solver carries from step to step. Shapes are one member's; a batch adds a leading axis."""
 
 import dataclasses
+import enum
 from typing import Literal, NamedTuple
 
 from jaxtyping import Bool, Float, Int
@@ -27,6 +28,15 @@ class Method:
     shares: bool = False
 
 
+class Trust(enum.IntEnum):
+    """When a first-order estimate of the gap may declare convergence. It is blind to near-collinearity."""
+
+    NEVER = 0
+    # Only where the L1 penalty outweighs every slope, and so ends any move along such columns.
+    IF_FENCED = 1
+    ALWAYS = 2
+
+
 class Limits(NamedTuple):
     """When to stop. These are numbers, so changing them compiles nothing."""
 
@@ -37,8 +47,7 @@ class Limits(NamedTuple):
     few: float
     # The least number of passes between two computations of curvature.
     period: float
-    # Where no bound shows convergence, an estimate of the gap may: never if this is 0, and otherwise once it
-    # is at least this many times smaller than `tol`.
+    # A `Trust`.
     trust: float
     # Whether signs of separation end a member.
     detect: float

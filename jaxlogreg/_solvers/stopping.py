@@ -9,7 +9,7 @@ from jaxlogreg._design.rows import Rows
 from jaxlogreg._objective import Members, Objective
 from jaxlogreg._solvers.cholesky import least_curvature
 from jaxlogreg._solvers.curvature import Proposal
-from jaxlogreg._solvers.state import RUNNING, Limits, Method, State
+from jaxlogreg._solvers.state import RUNNING, Limits, Method, State, Trust
 from jaxlogreg._task import Status
 
 _MOST_IDLE_PASSES = 30
@@ -93,11 +93,12 @@ def verdict(
     else:
         # A bound far below the estimate has underflowed.
         proven = jnp.maximum(2 * proposal.bound, decrement / 100) <= allowed
-        margin = jnp.maximum(jnp.where(jnp.isfinite(proposal.bound), 1e6, 1e3), limits.trust)
+        margin = jnp.where(jnp.isfinite(proposal.bound), 1e6, 1e3)
         guessed = settled & (margin * decrement <= allowed)
     status = jnp.where(state.steps >= limits.max_steps, Status.MAX_STEPS, RUNNING)
     status = jnp.where(guessed | jnp.isnan(decrement), Status.STALLED, status)
-    status = jnp.where(proven | (guessed & (limits.trust > 0)), Status.CONVERGED, status)
+    is_trusted = limits.trust >= jnp.where(proposal.fenced, Trust.IF_FENCED, Trust.ALWAYS)
+    status = jnp.where(proven | (guessed & is_trusted), Status.CONVERGED, status)
     # The curvature of so small an objective is lost under the least that a solve adds, which hides the gap.
     is_tiny = (objective != 0) & (abs(objective) < 1e9 * least_curvature(proposal.direction.dtype))
     status = jnp.where((status == Status.CONVERGED) & is_tiny, Status.STALLED, status)

@@ -24,7 +24,6 @@ _TOGETHER = 10
 # A column is worth including if a neighbouring member left it this close to entering.
 _NEARLY = 0.97
 _CHECKED_ENTRIES = 1 << 22
-_ROUGH_TOL = 1e-2
 
 
 def suits(task: Task) -> bool:
@@ -40,18 +39,17 @@ def _set_size(wanted: int) -> int:
     return next((size for size in _SMALL_SETS if wanted <= size), bucket(wanted + 1, 1) - 1)
 
 
-def solve(task: Task, tol: float, driver_for: Callable[[Task, int], Driver]) -> Solution:
+def solve(task: Task, driver_for: Callable[[Task, int], Driver]) -> Solution:
     waves = schedule.Waves(task, _TOGETHER, threads=1)
-    sets = _Sets(task, tol, lambda subtask: driver_for(subtask, waves.together))
+    sets = _Sets(task, lambda subtask: driver_for(subtask, waves.together))
     for index, sources, weights in waves:
         sets.settle(index, sources, weights)
     return sets.solution
 
 
 class _Sets:
-    def __init__(self, task: Task, tol: float, driver_for: Callable[[Task], Driver]) -> None:
+    def __init__(self, task: Task, driver_for: Callable[[Task], Driver]) -> None:
         self.task, self.driver_for, self.solution = task, driver_for, empty_solution(task)
-        self.tol = tol
         self.is_free = (task.l1_weight == 0).any(0)
         with np.errstate(divide="ignore"):
             self.inverse_weight = (
@@ -142,7 +140,7 @@ class _Sets:
         assert driver is not None
         place = np.ix_(index, np.arange(solution.theta.shape[1]), np.append(0, 1 + columns))
         driver.solution.steps[index] = solution.steps[index]
-        driver.tol = max(self.tol, _ROUGH_TOL) if rough else self.tol
+        driver.rough = rough
         driver.begin(index, solution.theta[place])
         found = driver.complete()
         solution.theta[place] = found.theta[index]

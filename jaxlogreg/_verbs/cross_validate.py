@@ -72,7 +72,7 @@ def cross_validate(
     grid = read_grid(problem, l1, "auto" if l1 is None and l2 is None else l2)
 
     def validate(grid: Grid) -> HeldOut:
-        with quiet_blas():
+        with quiet_blas(min(problem.X.shape)):
             return method(grid.problem, grid.l1, grid.l2, solving, scoring)
 
     held_out = _extended(validate, grid, sign)

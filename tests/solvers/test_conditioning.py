@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from scipy import special
 
 import jaxlogreg as jl
@@ -89,3 +90,16 @@ def test_a_slice_of_the_stress_run():
     outcomes = [outcome for _, outcome, _ in stress.outcomes(stress.Suite(kinds, 200), range(200))]
     assert not set(outcomes) & set(stress.FAULTS)
     assert outcomes.count("unconverged") <= 1
+
+
+@pytest.mark.parametrize("density", [1, 0.01])
+def test_a_large_lasso_sees_what_nearly_equal_free_columns_hide(density):
+    rng, n, d = np.random.default_rng(0), 3000, 200 if density == 1 else 1000
+    X, hidden = rng.normal(size=(n, d)) * (rng.random((n, d)) < density), rng.normal(size=n)
+    X[:, 0], X[:, 1] = rng.normal(size=n), hidden
+    y = X[:, 0] + X[:, 2] + 0.2 * hidden + rng.logistic(size=n) > 0
+    keywords = {"l1": 0.01 * density**0.7, "penalty_weight": 1.0 * (np.arange(d) > 1)}
+    as_matrix = np.asarray if density == 1 else scipy.sparse.csr_array
+    plain = jl.fit(as_matrix(X), y, **keywords)
+    X[:, 1] = X[:, 0] + 1e-5 * hidden
+    np.testing.assert_allclose(jl.fit(as_matrix(X), y, **keywords).objective, plain.objective, rtol=2e-8)

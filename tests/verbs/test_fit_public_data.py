@@ -8,6 +8,7 @@ from tests import oracle
 
 
 @pytest.mark.parametrize("name", ["spambase", "adult", "pima", "german", "shuttle"])
+@pytest.mark.filterwarnings("ignore::FutureWarning:sklearn")  # C, which older versions need, is deprecated
 def test_raw_tables_reach_the_objective_of_scikit_learn(name):
     X, y = getattr(datasets, name)()
     peer = LogisticRegression(C=1 / (2e-4 * len(X)), solver="newton-cholesky", tol=1e-12).fit(X, y)
