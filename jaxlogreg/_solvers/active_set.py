@@ -81,8 +81,10 @@ def _solve_faces(hessian: Array, lasso: Array, start: Search, wanted: Array) -> 
         rates = jnp.stack([jnp.ones_like(first), first**0.25, first**0.5, first])[:, None]
         points = jnp.where(rates >= arrival, 0, point + rates * step)
         bends, changes = _outcome(hessian, lasso, search, points)
-        best = jnp.argmin(changes)
-        improves, refused = changes[best] < 0, entering & (arrival == 0)
+        # A coordinate within rounding of zero ends the step before it shows a gain. It must still leave.
+        is_blocked = (first < 1) & ~(changes < 0).any() & (changes[-1] <= eps * (lasso * abs(point)).sum())
+        best = jnp.where(is_blocked, len(changes) - 1, jnp.argmin(changes))
+        improves, refused = (changes[best] < 0) | is_blocked, entering & (arrival == 0)
         solved = ~refused.any() & ((first == 1) | ~improves)
         point = jnp.where(improves, points[best], point)
         gradient = jnp.where(improves, search.gradient + bends[best], search.gradient)

@@ -103,3 +103,8 @@ def test_a_large_lasso_sees_what_nearly_equal_free_columns_hide(density):
     plain = jl.fit(as_matrix(X), y, **keywords)
     X[:, 1] = X[:, 0] + 1e-5 * hidden
     np.testing.assert_allclose(jl.fit(as_matrix(X), y, **keywords).objective, plain.objective, rtol=2e-8)
+
+
+def test_a_coefficient_within_rounding_of_zero_does_not_end_a_lasso():
+    kinds = stress.SUITES["small"].kinds
+    assert [outcome for _, outcome, _ in stress.outcomes(stress.Suite(kinds, 1), [163])] == ["converged"]
