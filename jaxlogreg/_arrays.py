@@ -40,6 +40,12 @@ def widest_float() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64)
 
 
+def on_cpu() -> bool:
+    """Whether JAX's default device is a CPU. Asking starts the backend, which must not happen on import."""
+    chosen = jax.default_device.value or jax.default_backend()
+    return getattr(chosen, "platform", chosen) == "cpu"
+
+
 @contextlib.contextmanager
 def numerics(host: bool) -> Iterator[None]:
     """Scope the JAX settings that the answers depend on. Results of a host call must leave as NumPy."""
@@ -89,7 +95,7 @@ def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
     """
     # `vmap` may call it again after the verb has returned.
     function = numerics(host=False)(function)
-    return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
+    return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
 
 
 def apart(function: Callable[..., T], as_one_kernel: bool = False) -> Callable[..., T]:
@@ -108,7 +114,7 @@ def quick_jit(*static: str) -> Callable[[Callable], Callable]:
 
     def decorate(function: Callable) -> Callable:
         @functools.cache
-        def jitted() -> Callable:
+        def jitted(is_cpu: bool) -> Callable:
             options: dict[str, Any] = {
                 "xla_llvm_disable_expensive_passes": True,
                 "xla_cpu_prefer_vector_width": 512,
@@ -119,11 +125,9 @@ def quick_jit(*static: str) -> Callable[[Callable], Callable]:
             }
             if jax.__version_info__ < (0, 11):
                 options["xla_cpu_use_fusion_emitters"] = False
-            # Asking for the backend starts it, which must not happen on import.
-            on_cpu = jax.default_backend() == "cpu"
-            return jax.jit(function, static_argnames=static, compiler_options=options if on_cpu else None)
+            return jax.jit(function, static_argnames=static, compiler_options=options if is_cpu else None)
 
-        return functools.wraps(function)(lambda *arguments: jitted()(*arguments))
+        return functools.wraps(function)(lambda *arguments: jitted(on_cpu())(*arguments))
 
     return decorate
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import jax
+from jaxlogreg._arrays import on_cpu
 
 
 class Device(NamedTuple):
@@ -22,5 +22,4 @@ ACCELERATOR = Device(1 << 25, 1 << 17, 1 << 25, 5e12)
 
 
 def current() -> Device:
-    chosen = jax.default_device.value or jax.default_backend()
-    return CPU if getattr(chosen, "platform", chosen) == "cpu" else ACCELERATOR
+    return CPU if on_cpu() else ACCELERATOR

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array, in_threads, numerics, quick_jit
+from jaxlogreg._arrays import Array, in_threads, numerics, on_cpu, quick_jit
 from jaxlogreg._design.dense import Dense
 from jaxlogreg._design.narrow import Narrow
 from jaxlogreg._design.span import weighted_gram
@@ -25,7 +25,7 @@ def derivatives(objective: Adjusted, members: Members, theta: Float[Array, "C p"
     """The Hessian leaves out the L2 penalty. On a CPU, dense rows go to BLAS, whose symmetric product takes a
     third of the time of XLA's, and no time to compile."""
     is_plain = isinstance(objective.blocks.stack.X, Dense | Narrow) and objective.jeffreys is None
-    if is_plain and jax.default_backend() == "cpu":
+    if is_plain and on_cpu():
         parts = [_of_penalties(objective, members.ridge, theta), *_by_thread(objective, theta)]
     else:
         parts = [_compiled(objective, members, theta)]

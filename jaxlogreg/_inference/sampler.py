@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array, in_threads, numerics
+from jaxlogreg._arrays import Array, in_threads, numerics, on_cpu
 from jaxlogreg._inference.adjusted import Adjusted
 from jaxlogreg._inference.chains import ROUND, Round, Target, Tuning, advance, diagnose, randomness
 from jaxlogreg._inference.study import Quadratic, Study
@@ -50,7 +50,7 @@ class Sampler:
             jax.device_put(_narrowed(study, mode)), study.members, study.size, mode.theta, mode.root
         )
         # One block is too small for XLA to share among cores. Their number must not change the draws.
-        self.teams = 2 if study.objective.blocks.used is None and jax.default_backend() == "cpu" else 1
+        self.teams = 2 if study.objective.blocks.used is None and on_cpu() else 1
         self.position = np.zeros((self.chains, len(mode.root)))
         self.tuning = Tuning(len(mode.root) ** -0.25, 1.0, 0.0)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, on_cpu
 from jaxlogreg._model.penalty import least_subgradient
 from jaxlogreg._solvers.cholesky import factorize, least_curvature
 from jaxlogreg._solvers.coordinates import descend
@@ -38,7 +38,7 @@ def proximal_step(
     """The step from `theta`, flat. It may stop short of the minimum if it gains more than `allowed`."""
     no, flat = jnp.asarray(False), (theta.ravel(), gradient.ravel())
     start = Search(*flat, jnp.zeros((), theta.dtype), jnp.zeros(theta.size, bool), jnp.int32(0), no, no)
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return _solve_faces(hessian, lasso.ravel(), start, wanted)
 
     def descended() -> tuple[Search, Array]:
