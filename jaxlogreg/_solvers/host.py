@@ -51,6 +51,8 @@ class Driver:
         self.solution = empty_solution(task)
         # While this is set, members are only brought near their minima, and their verdicts mean nothing.
         self.rough = False
+        # The members that converged on a first-order estimate, and the last stage that made one.
+        self.estimated, self._estimator = np.zeros(len(task.lane), bool), self.stages[0]
         self._copy: tuple[bool, Basis, Objective] | None = None
         self._leverage: Array = None
         # The rows that mattered to the members so far, for those to come.
@@ -86,6 +88,11 @@ class Driver:
             self._through([stage for stage in self.stages if not stage.narrow], np.concatenate(self._waiting))
             self._waiting = []
         return self.solution
+
+    def carry_on(self, index: Array) -> None:
+        """Take estimated members further by the same method, in float64."""
+        wide = [stage for stage in self.stages[-1:] if stage.method != self._estimator.method]
+        self._through([self._estimator._replace(narrow=False), *wide], index)
 
     def _through(self, stages: list[Stage], index: Array) -> Array:
         for stage in stages:
@@ -124,6 +131,8 @@ class Driver:
         solution.singular[index] = state.singular
         doubted = state.singular | (stage.narrow and self.tol < _NARROW_TOL)
         done = (state.status == _CONVERGED) & (self.rough | ~doubted)
+        self.estimated[index] = done & (stage.method.curvature != "full")
+        self._estimator = stage if self.estimated[index].any() else self._estimator
         return index[~(done | (state.status == _MAX_STEPS) | (state.status == _SEPARATED))]
 
     def _run(self, stage: Stage, members: Members, packed: Packed) -> None:

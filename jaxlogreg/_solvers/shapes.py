@@ -9,6 +9,7 @@ from jaxlogreg._solvers.occupied import without_empty_columns
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.start import starting_points
+from jaxlogreg._solvers.twins import TwinsDriver
 from jaxlogreg._task import Settings, Solution, Task
 
 
@@ -18,7 +19,7 @@ def solve_by_shape(
     """`detect` says whether signs of separation end a member."""
 
     def driver_for(task: Task, together: int) -> Driver:
-        return Driver(task, tol, settings, progress, detect, together)
+        return TwinsDriver(task, tol, settings, progress, detect, together)
 
     def solve_whole(task: Task) -> Solution:
         if len(task.lane) == 1:

@@ -108,3 +108,36 @@ def test_a_large_lasso_sees_what_nearly_equal_free_columns_hide(density):
 def test_a_coefficient_within_rounding_of_zero_does_not_end_a_lasso():
     kinds = stress.SUITES["small"].kinds
     assert [outcome for _, outcome, _ in stress.outcomes(stress.Suite(kinds, 1), [163])] == ["converged"]
+
+
+@pytest.mark.parametrize("difference", [1e-4, 1e-5])
+def test_a_large_lasso_chooses_the_better_of_nearly_equal_columns(difference):
+    rng, shape = np.random.default_rng(0), (5000, 1500)
+    X = rng.normal(size=shape) * (rng.random(shape) < 0.01)
+    hidden = rng.normal(size=(5000, 20)) * (X[:, :20] != 0)
+    y = (0.4 * X[:, :20] + 0.2 * hidden).sum(1) + rng.logistic(size=5000) > 0
+    X[:, 20:40] = X[:, :20] + difference * hidden
+    X = scipy.sparse.csr_array(X)
+    fit, newton = jl.fit(X, y, l1=1e-4), jl.fit(X, y, l1=1e-4, solver="newton", tol=1e-11)
+    assert fit.converged
+    np.testing.assert_allclose(fit.objective, newton.objective, rtol=1e-8)
+
+
+@pytest.mark.parametrize("related", ["pair among many", "triple among few"])
+def test_too_many_columns_for_a_hessian_hide_no_difference(related):
+    rng, n, d = np.random.default_rng(0), 20_000, 4200
+    others = scipy.sparse.random_array((n, d), density=0.01, rng=rng, data_sampler=rng.standard_normal)
+    a, b, hidden = rng.normal(size=(3, n))
+    y = a + 0.2 * hidden + rng.logistic(size=n) > 0
+    near, l2 = (a, 1e-9) if related == "pair among many" else (a + b, 1e-4)
+    plain, disguised = (
+        jl.fit(
+            scipy.sparse.hstack([np.c_[a, b, c], others]),
+            y,
+            l2=l2,
+            penalty_weight=1.0 * (np.arange(d + 3) > 2),
+        )
+        for c in (hidden, near + 1e-6 * hidden)
+    )
+    assert disguised.converged
+    np.testing.assert_allclose(disguised.objective, plain.objective, rtol=1e-8)

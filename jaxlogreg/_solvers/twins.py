@@ -1,0 +1,109 @@
+"""Columns that nearly repeat each other. Weight can move between them at almost no curvature, so a
+first-order estimate of the gap misses what that would gain. Newton steps on those columns alone find it."""
+
+import functools
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxlogreg._arrays import Array
+from jaxlogreg._design import matrix
+from jaxlogreg._objective import logits_at
+from jaxlogreg._solvers.host import Driver
+from jaxlogreg._solvers.progress import Progress
+from jaxlogreg._task import Settings, Solution, Status, Task
+
+# Twins differ by a share of their spread between these. Exact repeats hide nothing.
+_EXACT, _NEAR = 1e-11, 1e-2
+# A penalty under this share of a column's spread, or of its square, leaves such moves nearly free.
+_FAINT = 1e-5
+_SKETCH_ROWS = 8
+_BLOCK_PARAMETERS = 250
+_MOST_ROUNDS = 30
+
+
+class TwinsDriver(Driver):
+    """A driver that gives each first-order verdict a second look."""
+
+    @functools.cached_property
+    def _blocks(self) -> list[Array]:
+        is_plain = matrix.is_in_memory(self.task.X) and self.task.model.penalty is None
+        return blocks_of_twins(self.task) if is_plain else []
+
+    def complete(self) -> Solution:
+        solution = super().complete()
+        doubted = np.flatnonzero(self.estimated & (not self.rough))
+        for _ in range(_MOST_ROUNDS):
+            if not len(doubted := np.array([index for index in doubted if self._improves(index)], int)):
+                break
+            self.carry_on(doubted)
+            doubted = doubted[solution.status[doubted] == Status.CONVERGED]
+        solution.status[doubted], self.estimated[:] = Status.STALLED, False
+        return solution
+
+    def _improves(self, index: int) -> bool:
+        """Minimize over each block in turn, with the other columns as an offset."""
+        theta, only, improves = self.solution.theta[index], np.arange(1), False
+        # Columns that the L1 penalty holds at zero have no weight to move.
+        for columns in (columns for columns in self._blocks if theta[:, 1 + columns].any()):
+            task = self.task.lane_alone(np.array([index])).replace(start=None, path_length=1)
+            places, rest = np.append(0, 1 + columns), theta.copy()
+            rest[:, places] = 0
+            block = task.on_columns(columns).replace(offset=logits_at(task, rest[None])[0])
+            tol = self.tol / (8 * len(self._blocks))
+            newton = Driver(block, tol, Settings("newton"), Progress(1, False), False, 1)
+            newton.begin(only, theta[None][..., places])
+            if newton.complete().steps[0]:
+                theta[:, places], improves = newton.solution.theta[0], True
+        return improves
+
+
+def blocks_of_twins(task: Task) -> list[Int[Array, " columns"]]:
+    """The columns that have a twin, in blocks that keep twins together."""
+    d, weakest = task.X.shape[1], np.argmin(task.l1 + task.l2, keepdims=True)
+    ridge, lasso = task.l2.min() * task.l2_weight.min(0), task.lasso(weakest)[0]
+    if (ridge > _FAINT * _largest_value(task.X) ** 2).all():
+        return []
+    sketch = _sketch(task)
+    spread = np.linalg.norm(sketch, axis=1)
+    is_flat = (spread > 0) & (ridge <= _FAINT * spread**2)
+    # Under L1 only a move that leaves the penalty as it is can hide, so the twins' sizes must agree too.
+    held = is_flat & (task.l1_weight[0] > 0) & task.model.has_lasso
+    free = is_flat & (lasso <= _FAINT * spread)
+    # The first column of each family of twins. A few free columns make one family, however they are related.
+    leader, outputs = np.full(d, d), task.model.likelihood.outputs
+    if 1 < free.sum() <= _BLOCK_PARAMETERS // outputs:
+        leader[free] = free.argmax()
+    for chosen, unit in [(held, task.l1_weight[0]), (free, spread)]:
+        columns = np.flatnonzero(chosen)
+        pairs = columns[_near_pairs(sketch[columns] / unit[columns, None])]
+        np.minimum.at(leader, pairs, pairs.min(1, keepdims=True))
+    twins = np.flatnonzero(leader < d)
+    count = -(-len(twins) * outputs // _BLOCK_PARAMETERS)
+    family = np.unique(leader[twins], return_inverse=True)[1]
+    return [twins[family % count == block] for block in range(min(count, family.max(initial=0) + 1))]
+
+
+def _largest_value(X: matrix.Matrix) -> float:
+    """In a spread of rows, if X is dense."""
+    values = X.data if matrix.is_sparse(X) else X[:: max(len(X) // 1024, 1)]
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+
+
+def _sketch(task: Task) -> Float[Array, "d k"]:
+    """A few random sums of each column, which keep the distances between columns roughly as they are."""
+    weight = task.weight.mean(0)
+    rows = (np.random.default_rng(0).random((_SKETCH_ROWS, len(weight))) - 0.5) * np.sqrt(weight)
+    rows -= task.model.fit_intercept * rows.sum(1, keepdims=True) * weight
+    return matrix.transposed_product(task.X, rows).T * np.sqrt(12 / _SKETCH_ROWS)
+
+
+def _near_pairs(points: Float[Array, "m k"]) -> Int[Array, "pairs 2"]:
+    """The points that nearly equal each other, or each other's negatives."""
+    # Importing this takes longer than a small fit.
+    from scipy.spatial import KDTree
+
+    size = np.linalg.norm(points, axis=1, keepdims=True)
+    keys = np.hstack([points * np.sign(points[:, :1]) / size, np.log(size)])
+    pairs = KDTree(keys, balanced_tree=False).query_pairs(_NEAR, output_type="ndarray")
+    return pairs[np.linalg.norm(keys[pairs[:, 0]] - keys[pairs[:, 1]], axis=1) > _EXACT]
