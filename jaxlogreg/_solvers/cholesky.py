@@ -49,3 +49,9 @@ def factorize(hessian: Float[jax.Array, "m m"]) -> Factor:
         (jnp.full_like(hessian, jnp.nan), jnp.asarray(jnp.finfo(hessian.dtype).eps)),
     )
     return Factor(lower, scale, damping)
+
+
+def inverse_root(hessian: Float[jax.Array, "m m"]) -> Float[jax.Array, "m m"]:
+    """The R for which `R.T @ R` is the damped inverse. Unlike that, it stays definite when rounded."""
+    factor = factorize(hessian)
+    return jax.scipy.linalg.solve_triangular(factor.lower, jnp.diag(factor.scale), lower=True)

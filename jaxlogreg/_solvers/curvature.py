@@ -83,7 +83,8 @@ class Separable(NamedTuple):
     # Weighted by the rows' curvature. The intercept's mean is 0, and its variance is the total curvature.
     mean: Float[jax.Array, "C p"]
     variance: Float[jax.Array, "C p"]
-    factors: Factor | None
+    # The `inverse_root` of each Hessian. Products with these take one call, where solves take two a class.
+    roots: Float[jax.Array, "C p p"] | None
 
     def _eliminated(self, vector: Array) -> Array:
         """The vector once the intercept has taken up its part."""
@@ -98,8 +99,9 @@ class Separable(NamedTuple):
             moving = (theta != 0) | (slope != 0) | (point.lasso == 0)
 
         def solve(vector: Array) -> Array:
-            if self.factors is not None:
-                return centred(jax.vmap(one_at_a_time(Factor.solve))(self.factors, vector)[0], point.gauge)
+            if self.roots is not None:
+                half = jnp.einsum("kij,kj->ki", self.roots, vector)
+                return centred(jnp.einsum("ki,kij->kj", half, self.roots), point.gauge)
             solution = moving * self._eliminated(vector) / (self.variance + 2 * point.ridge + least)
             return centred(
                 solution - is_intercept * (self.mean * solution).sum(1, keepdims=True), point.gauge

@@ -11,7 +11,7 @@ from jaxlogreg._arrays import Array, one_at_a_time
 from jaxlogreg._design import sample
 from jaxlogreg._design.rows import Rows
 from jaxlogreg._objective import Members, Objective, Thetas
-from jaxlogreg._solvers.cholesky import factorize
+from jaxlogreg._solvers.cholesky import factorize, inverse_root
 from jaxlogreg._solvers.curvature import Curvature, Factored, Quadratic, Separable
 from jaxlogreg._solvers.state import LEAST_REACH, Method
 
@@ -159,4 +159,4 @@ def _by_class(
     grams = jax.lax.map(gram, jnp.arange(theta.shape[1])).swapaxes(0, 1)
     moments = _about_means(grams[..., 0, :], jnp.diagonal(grams, axis1=-2, axis2=-1), theta.dtype)
     ridge = 2 * members.ridge.astype(theta.dtype)[:, None, None] * jnp.eye(theta.shape[2], dtype=theta.dtype)
-    return Separable(*moments, jax.vmap(jax.vmap(one_at_a_time(factorize)))(grams + ridge))
+    return Separable(*moments, jax.vmap(jax.vmap(one_at_a_time(inverse_root)))(grams + ridge))
