@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, aligned_zeros, bucket, in_threads, namespace, pad_to
+from jaxlogreg._arrays import Array, aligned_zeros, bucket, in_threads, namespace
 from jaxlogreg._design import device
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.matrix import row_slices, shifted
@@ -72,8 +72,10 @@ def dense_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.
     """X in the basis, after a column for the intercept, padded with zeros to `(blocks, rows, p)`."""
     n, rows, p = len(X), shape[0] * shape[1], shape[2]
     if namespace(X) is not np:
-        columns = [jnp.full((n, 1), basis.ones, dtype), shifted(X, basis.centre, basis.scale).astype(dtype)]
-        return Dense(pad_to(pad_to(jnp.concatenate(columns, 1), p), rows, 0).reshape(shape))
+        # Joining and then padding would make two copies.
+        empty = jnp.zeros((rows, p), dtype).at[:n, 0].set(basis.ones)
+        columns = shifted(X, basis.centre, basis.scale).astype(dtype)
+        return Dense(jax.lax.dynamic_update_slice(empty, columns, (0, 1)).reshape(shape))
     out = aligned_zeros((rows, p), dtype)
     list(in_threads(lambda part: fill(out[part], X[part], basis), list(row_slices(X, 4 * _BLOCK_ENTRIES))))
     return Dense(out.reshape(shape))

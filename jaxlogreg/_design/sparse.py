@@ -43,7 +43,7 @@ class Runs(NamedTuple):
             matrix = BCSR(
                 (self.value.ravel(), self.source.ravel(), self.pointer), shape=(owners, flat.shape[1])
             )
-            sums = (matrix @ pad_to(flat, -(-len(flat) // 8) * 8, 0).T).T[: len(flat)]
+            sums = (matrix @ apart(_in_eights)(flat)).T[: len(flat)]
         return sums.reshape(*vectors.shape[:-1], owners)
 
     def _gathered(self, vector: Array) -> Array:
@@ -55,6 +55,10 @@ class Runs(NamedTuple):
         return jax.ops.segment_sum(
             functools.reduce(jnp.add, terms), self.owner, len(self.pointer) - 1, indices_are_sorted=True
         )
+
+
+def _in_eights(vectors: Float[jax.Array, "k m"]) -> Float[jax.Array, "m padded"]:
+    return pad_to(vectors, -(-len(vectors) // 8) * 8, 0).T
 
 
 class Sparse(NamedTuple):

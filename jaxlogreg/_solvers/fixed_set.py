@@ -15,21 +15,21 @@ _MOST_ROUNDS = 8
 _MOST_PASSES = 25
 
 
-def _size(objective: Objective) -> int:
+def size_for(rows: int) -> int:
     """A lasso has fewer nonzeros than X has rows."""
-    return 64 if objective.blocks.stack.y.size <= 128 else 128
+    return 64 if rows <= 80 else 128
 
 
-def suits(objective: Objective) -> bool:
+def suits(objective: Objective, size: int) -> bool:
     blocks, model = objective.blocks, objective.model
     if not isinstance(blocks, Blocks) or not isinstance(blocks.stack.X, Dense):
         return False
-    is_wide = blocks.stack.X.matrix.shape[-1] >= 4 * _size(objective)
+    is_wide = blocks.stack.X.matrix.shape[-1] >= 4 * size
     return is_wide and model.has_lasso and model.penalty is None and model.likelihood.outputs <= 4
 
 
-def improve_starts(objective: Objective, members: Members, theta: Thetas, tol: Array) -> Thetas:
-    size, blocks, lasso = _size(objective), objective.blocks, members.lasso
+def improve_starts(objective: Objective, size: int, members: Members, theta: Thetas, tol: Array) -> Thetas:
+    blocks, lasso = objective.blocks, members.lasso
     assert lasso is not None
     limits = jnp.array(Limits(tol, _MOST_PASSES, _MOST_PASSES, 0, 3, Trust.ALWAYS, False), widest_float())
 

@@ -51,8 +51,9 @@ class _Driver:
         """Take some members through the stages. `theta`, here and in the result, is in the solvers'
         coordinates."""
         members, trail = members_of(self.task, self.basis, index), None
-        if fixed_set.suits(self.objective) and self.settings == Settings():
-            theta = fixed_set.improve_starts(self.objective, members, theta, self.tol)
+        size = fixed_set.size_for(self.task.X.shape[0])
+        if fixed_set.suits(self.objective, size) and self.settings == Settings():
+            theta = fixed_set.improve_starts(self.objective, size, members, theta, self.tol)
         state = initial_state(theta, jnp.zeros_like(index), jnp.ones(len(index), bool), widest_float())
         if self.settings.history:
             state, trail = self.recorded(members, state)
