@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxlogreg._arrays import Array, in_threads, numerics, quick_jit
+from jaxlogreg._blas import quiet_blas
 from jaxlogreg._design import matrix, sample
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.statistics import suits_float32
@@ -120,7 +121,9 @@ class Driver:
                 np.float32 if stage.narrow else np.float64
             )
         packed = pack(initial_state(start, solution.steps[index], True, np.float64))
-        self._run(stage, members, packed)
+        # Chunks side by side already fill the cores.
+        with quiet_blas(self.task.X.shape[1] if len(index) <= stage.width(self.together) else 0):
+            self._run(stage, members, packed)
         state = packed.unpack()
         usable = state.status != _INVALID
         solution.theta[index[usable]] = basis.to_caller(state.theta[usable])
