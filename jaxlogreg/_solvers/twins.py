@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from jaxlogreg._arrays import Array
 from jaxlogreg._design import matrix
+from jaxlogreg._design.statistics import column_reach
 from jaxlogreg._objective import logits_at
 from jaxlogreg._solvers.host import Driver
 from jaxlogreg._solvers.progress import Progress
@@ -34,7 +35,8 @@ class TwinsDriver(Driver):
         solution = super().complete()
         doubted = np.flatnonzero(self.estimated & (not self.rough))
         for _ in range(_MOST_ROUNDS):
-            if not len(doubted := np.array([index for index in doubted if self._improves(index)], int)):
+            doubted = doubted[np.fromiter(map(self._improves, doubted.tolist()), bool)]
+            if not len(doubted):
                 break
             self.carry_on(doubted)
             doubted = doubted[solution.status[doubted] == Status.CONVERGED]
@@ -62,7 +64,7 @@ def blocks_of_twins(task: Task) -> list[Int[Array, " columns"]]:
     """The columns that have a twin, in blocks that keep twins together."""
     d, weakest = task.X.shape[1], np.argmin(task.l1 + task.l2, keepdims=True)
     ridge, lasso = task.l2.min() * task.l2_weight.min(0), task.lasso(weakest)[0]
-    if (ridge > _FAINT * _largest_value(task.X) ** 2).all():
+    if ridge.all() and (ridge > _FAINT * _square_bound(task.X)).all():
         return []
     sketch = _sketch(task)
     spread = np.linalg.norm(sketch, axis=1)
@@ -84,10 +86,11 @@ def blocks_of_twins(task: Task) -> list[Int[Array, " columns"]]:
     return [twins[family % count == block] for block in range(min(count, family.max(initial=0) + 1))]
 
 
-def _largest_value(X: matrix.Matrix) -> float:
-    """In a spread of rows, if X is dense."""
-    values = X.data if matrix.is_sparse(X) else X[:: max(len(X) // 1024, 1)]
-    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+def _square_bound(X: matrix.Matrix) -> Array:
+    """No column's mean square is larger. This costs far less than a sketch."""
+    if not matrix.is_sparse(X):
+        return column_reach(X, np.zeros(X.shape[1])) ** 2
+    return min(abs(X.data).max(initial=0) ** 2, np.einsum("i,i", X.data, X.data) / X.shape[0])
 
 
 def _sketch(task: Task) -> Float[Array, "d k"]:
