@@ -18,7 +18,7 @@ _TYPICAL_ROWS, _JOINED_ROWS = 9, 32
 def typical_row(X: Matrix, weight: Array) -> Array:
     """A value in the thick of each column. Subtracting it keeps the digits of a timestamp.
 
-    The median of three medians of three rows is exact for constants and indicators, and ignores outliers. A sparse
+    A median of medians of a few rows is exact for constants and indicators, and ignores outliers. A sparse
     column is shifted only if it is full; any other is not far from zero for its spread.
     """
     if isinstance(X, Stream):

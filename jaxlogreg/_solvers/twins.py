@@ -18,7 +18,7 @@ from jaxlogreg._task import Settings, Solution, Status, Task
 _EXACT, _NEAR = 1e-11, 1e-2
 # A penalty under this share of a column's spread, or of its square, leaves such moves nearly free.
 _FAINT = 1e-5
-_SKETCH_ROWS = 8
+_SKETCH_ROWS, _NEIGHBOURS = 8, 3
 _BLOCK_PARAMETERS = 250
 _MOST_ROUNDS = 30
 
@@ -60,30 +60,41 @@ class TwinsDriver(Driver):
         return improves
 
 
+@np.errstate(all="ignore")
 def blocks_of_twins(task: Task) -> list[Int[Array, " columns"]]:
     """The columns that have a twin, in blocks that keep twins together."""
-    d, weakest = task.X.shape[1], np.argmin(task.l1 + task.l2, keepdims=True)
+    weakest = np.argmin(task.l1 + task.l2, keepdims=True)
     ridge, lasso = task.l2.min() * task.l2_weight.min(0), task.lasso(weakest)[0]
     if ridge.all() and (ridge > _FAINT * _square_bound(task.X)).all():
         return []
     sketch = _sketch(task)
     spread = np.linalg.norm(sketch, axis=1)
-    is_flat = (spread > 0) & (ridge <= _FAINT * spread**2)
+    is_flat = (spread > 0) & np.isfinite(spread) & (ridge <= _FAINT * spread**2)
     # Under L1 only a move that leaves the penalty as it is can hide, so the twins' sizes must agree too.
     held = is_flat & (task.l1_weight[0] > 0) & task.model.has_lasso
     free = is_flat & (lasso <= _FAINT * spread)
-    # The first column of each family of twins. A few free columns make one family, however they are related.
-    leader, outputs = np.full(d, d), task.model.likelihood.outputs
-    if 1 < free.sum() <= _BLOCK_PARAMETERS // outputs:
-        leader[free] = free.argmax()
+    most = max(_BLOCK_PARAMETERS // task.model.likelihood.outputs, 2)
+    # A few free columns make one family, however they are related.
+    few = np.flatnonzero(free & (free.sum() <= most))
+    pairs = [np.column_stack([few[:-1], few[1:]])]
     for chosen, unit in [(held, task.l1_weight[0]), (free, spread)]:
-        columns = np.flatnonzero(chosen)
-        pairs = columns[_near_pairs(sketch[columns] / unit[columns, None])]
-        np.minimum.at(leader, pairs, pairs.min(1, keepdims=True))
-    twins = np.flatnonzero(leader < d)
-    count = -(-len(twins) * outputs // _BLOCK_PARAMETERS)
-    family = np.unique(leader[twins], return_inverse=True)[1]
-    return [twins[family % count == block] for block in range(min(count, family.max(initial=0) + 1))]
+        if len(columns := np.flatnonzero(chosen)):
+            pairs.append(columns[_near_pairs(sketch[columns] / unit[columns, None])])
+    return _in_blocks(np.concatenate(pairs), most)
+
+
+def _in_blocks(pairs: Int[Array, "pairs 2"], most: int) -> list[Int[Array, " columns"]]:
+    """Blocks of about `most` columns. Only a family of several times that is split."""
+    if not len(pairs):
+        return []
+    # This import, like that of the tree below, takes longer than a small fit.
+    from scipy.sparse import coo_array, csgraph
+
+    twins, ends = np.unique(pairs, return_inverse=True)
+    links = coo_array((np.ones(len(pairs)), tuple(ends.T)), (len(twins), len(twins)))
+    block = csgraph.connected_components(links, directed=False)[1] % -(-len(twins) // most)
+    blocks = [twins[block == number] for number in np.unique(block)]
+    return [part for whole in blocks for part in np.array_split(whole, -(-len(whole) // (4 * most)))]
 
 
 def _square_bound(X: matrix.Matrix) -> Array:
@@ -102,11 +113,14 @@ def _sketch(task: Task) -> Float[Array, "d k"]:
 
 
 def _near_pairs(points: Float[Array, "m k"]) -> Int[Array, "pairs 2"]:
-    """The points that nearly equal each other, or each other's negatives."""
-    # Importing this takes longer than a small fit.
+    """Links between points that nearly equal each other, or each other's negatives: a few for each point."""
     from scipy.spatial import KDTree
 
     size = np.linalg.norm(points, axis=1, keepdims=True)
     keys = np.hstack([points * np.sign(points[:, :1]) / size, np.log(size)])
-    pairs = KDTree(keys, balanced_tree=False).query_pairs(_NEAR, output_type="ndarray")
-    return pairs[np.linalg.norm(keys[pairs[:, 0]] - keys[pairs[:, 1]], axis=1) > _EXACT]
+    marks = (keys @ np.sin(np.arange(1, keys.shape[1] + 1) ** 2) / _EXACT).round()
+    _, distinct, same = np.unique(marks, return_index=True, return_inverse=True)
+    tree = KDTree(keys[distinct], balanced_tree=False)
+    distance, nearest = tree.query(tree.data, range(2, 2 + _NEIGHBOURS), distance_upper_bound=_NEAR)
+    point, rank = np.nonzero(((distance > _EXACT) & (distance < _NEAR))[same])
+    return np.column_stack([point, distinct[nearest[same[point], rank]]])

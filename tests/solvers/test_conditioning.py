@@ -7,6 +7,7 @@ from scipy import special
 
 import jaxlogreg as jl
 from bench import stress
+from jaxlogreg._solvers import twins
 
 
 @pytest.fixture
@@ -141,3 +142,14 @@ def test_too_many_columns_for_a_hessian_hide_no_difference(related):
     )
     assert disguised.converged
     np.testing.assert_allclose(disguised.objective, plain.objective, rtol=1e-8)
+
+
+def test_thousands_of_equal_or_nearly_equal_columns_are_not_compared_in_pairs():
+    rng = np.random.default_rng(0)
+    column = rng.normal(size=8)
+    assert not len(twins._near_pairs(np.tile(column, (50_000, 1))))
+    pairs = twins._near_pairs(column + 1e-4 * rng.normal(size=(20_000, 8)))
+    blocks = twins._in_blocks(pairs, 250)
+    assert len(pairs) < 100_000
+    assert max(map(len, blocks)) <= 1000
+    assert sorted(np.concatenate(blocks)) == list(range(20_000))
