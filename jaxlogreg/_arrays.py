@@ -125,7 +125,9 @@ def quick_jit(*static: str) -> Callable[[Callable], Callable]:
             }
             if jax.__version_info__ < (0, 11):
                 options["xla_cpu_use_fusion_emitters"] = False
-            return jax.jit(function, static_argnames=static, compiler_options=options if is_cpu else None)
+            # On a GPU, generating and timing kernels for the products takes seconds and gains nothing.
+            options = options if is_cpu else {"xla_gpu_enable_triton_gemm": False}
+            return jax.jit(function, static_argnames=static, compiler_options=options)
 
         return functools.wraps(function)(lambda *arguments: jitted(on_cpu())(*arguments))
 

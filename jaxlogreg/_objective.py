@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, bucket, namespace, pad_to, pick, widest_float
+from jaxlogreg._arrays import Array, bucket, namespace, on_cpu, pad_to, pick, widest_float
 from jaxlogreg._design import matrix
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.rows import Blocks, Rows, working_copy
@@ -138,6 +138,8 @@ class Objective:
         self, members: Members, theta: Thetas
     ) -> tuple[Float[jax.Array, " members"], Thetas]:
         def data_loss(logits: Array, y: Array, weight: Array) -> Array:
+            # A GPU's float32 logarithms err to one side, which no number of rows averages out.
+            logits, y = (part if on_cpu() else part.astype(widest_float()) for part in (logits, y))
             return _weighted_sum(self.model.likelihood, logits, y, weight, math.gcd(len(y), 64))
 
         def block(rows: Rows) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import jax
 import pytest
 
 from bench.datasets import MissingData
+from jaxlogreg._design import device
 
 os.environ.setdefault("JAXLOGREG_DATA", str(Path(__file__).parents[2] / "shared" / "data"))
 
@@ -30,6 +31,12 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """A CPU's sizes on any device, so that modest data fill several blocks."""
+    monkeypatch.setattr(device, "ACCELERATOR", device.CPU)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,7 +6,8 @@ import jax
 
 from jaxlogreg._arrays import Array
 from jaxlogreg._blas import quiet_blas
-from jaxlogreg._design.matrix import is_in_memory
+from jaxlogreg._design import device
+from jaxlogreg._design.matrix import entry_count, is_in_memory
 from jaxlogreg._design.mesh import with_automatic_axes
 from jaxlogreg._solvers.differentiable import solve_differentiably
 from jaxlogreg._solvers.history import solve_recorded
@@ -49,5 +50,8 @@ def _solve(
         return solve_differentiably(task, tol, settings)
     if settings.history:
         return solve_recorded(task, float(tol), settings)
-    with quiet_blas(min(task.X.shape)):
+    # With few rows, the solvers work on about as few columns.
+    entries = min(entry_count(task.X), task.X.shape[0] ** 2) * task.model.likelihood.outputs * len(task.lane)
+    # A caller's function may hold arrays on the accelerator.
+    with quiet_blas(min(task.X.shape)), device.suited_to(entries, is_pinned=task.model.is_custom):
         return solve_safely(task, float(tol), settings, progress)

@@ -137,6 +137,7 @@ def test_separation_in_pieces_names_its_column():
         jl.fit(chunks(separated, Y))
 
 
+@pytest.mark.usefixtures("small_blocks")
 def test_a_memmap_is_fitted_and_predicted_without_a_copy(tmp_path):
     tall, y = oracle.problem(n=200_000, d=120)
     np.save(tmp_path / "X.npy", tall.astype(np.float32))

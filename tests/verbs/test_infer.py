@@ -254,6 +254,7 @@ def test_bad_requests_are_refused():
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.usefixtures("small_blocks")
 def test_many_blocks_of_rows_equal_their_frequencies(classes):
     (X, y), rng = data(classes), np.random.default_rng(3)
     rows = rng.integers(0, N, 150_001)
