@@ -93,7 +93,10 @@ def verdict(
     else:
         # A bound far below the estimate has underflowed.
         proven = jnp.maximum(2 * proposal.bound, decrement / 100) <= allowed
-        margin = jnp.where(jnp.isfinite(proposal.bound), 1e6, 1e3)
+        # Where nothing fences a gap in and no Hessian will follow, ask for more, if the precision allows.
+        is_alone = (limits.trust == Trust.ALWAYS) & ~jnp.asarray(proposal.fenced) & (limits.tol < 1e-6)
+        margin = jnp.where(is_alone, jnp.maximum(1e13 * limits.tol, 1e3), 1e3)
+        margin = jnp.where(jnp.isfinite(proposal.bound), 1e6, margin)
         guessed = settled & (margin * decrement <= allowed)
     status = jnp.where(state.steps >= limits.max_steps, Status.MAX_STEPS, RUNNING)
     status = jnp.where(guessed | jnp.isnan(decrement), Status.STALLED, status)

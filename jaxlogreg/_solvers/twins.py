@@ -10,12 +10,13 @@ from jaxlogreg._arrays import Array
 from jaxlogreg._design import matrix
 from jaxlogreg._design.statistics import column_reach
 from jaxlogreg._objective import logits_at
+from jaxlogreg._solvers.collinearity import Columns
 from jaxlogreg._solvers.host import Driver
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._task import Settings, Solution, Status, Task
 
 # Twins differ by a share of their spread between these. Exact repeats hide nothing.
-_EXACT, _NEAR = 1e-11, 1e-2
+_EXACT, _NEAR = 1e-11, 2e-2
 # A penalty under this share of a column's spread, or of its square, leaves such moves nearly free.
 _FAINT = 1e-5
 _SKETCH_ROWS, _NEIGHBOURS = 8, 3
@@ -44,8 +45,9 @@ class TwinsDriver(Driver):
         return solution
 
     def _improves(self, index: int) -> bool:
-        """Minimize over each block in turn, with the other columns as an offset."""
-        theta, only, improves = self.solution.theta[index], np.arange(1), False
+        """Minimize over each block in turn, with the other columns as an offset. Twins that are too close
+        even for a Hessian stall the member, which has it solved again on orthogonal columns."""
+        theta, only, improves = self.solution.theta[index].copy(), np.arange(1), False
         # Columns that the L1 penalty holds at zero have no weight to move.
         for columns in (columns for columns in self._blocks if theta[:, 1 + columns].any()):
             task = self.task.lane_alone(np.array([index])).replace(start=None, path_length=1)
@@ -55,8 +57,13 @@ class TwinsDriver(Driver):
             tol = self.tol / (8 * len(self._blocks))
             newton = Driver(block, tol, Settings("newton"), Progress(1, False), False, 1)
             newton.begin(only, theta[None][..., places])
-            if newton.complete().steps[0]:
-                theta[:, places], improves = newton.solution.theta[0], True
+            found = newton.complete()
+            if np.any(found.singular) and not Columns(block, 0, found.theta[0]).only_repeats():
+                self.solution.status[index] = Status.STALLED
+                return False
+            if found.steps[0]:
+                theta[:, places], improves = found.theta[0], True
+        self.solution.theta[index] = theta
         return improves
 
 

@@ -153,3 +153,32 @@ def test_thousands_of_equal_or_nearly_equal_columns_are_not_compared_in_pairs():
     assert len(pairs) < 100_000
     assert max(map(len, blocks)) <= 1000
     assert sorted(np.concatenate(blocks)) == list(range(20_000))
+
+
+def with_twins(columns, classes, difference):
+    """An X whose first twenty columns have twins, the same span with none, and labels."""
+    rng, n = np.random.default_rng(0), 20_000
+    X = scipy.sparse.random_array((n, columns), density=0.005, rng=rng, data_sampler=rng.standard_normal)
+    X = X.tocsc()
+    first, hidden = X[:, :20], X[:, :20].copy()
+    hidden.data = rng.normal(size=hidden.nnz)
+    y = np.digitize((0.4 * first + 0.2 * hidden).sum(1) + rng.logistic(size=n), np.arange(classes - 1))
+    return *(
+        scipy.sparse.hstack([first, part, X[:, 40:]]) for part in (first + difference * hidden, hidden)
+    ), y
+
+
+@pytest.mark.parametrize("difference", [2e-2, 5e-2])
+def test_closely_correlated_columns_converge_with_no_hessian(difference):
+    disguised, plain, y = with_twins(4200, 2, difference)
+    fit = jl.fit(disguised, y)
+    assert fit.converged
+    np.testing.assert_allclose(fit.objective, jl.fit(plain, y).objective, rtol=1e-8)
+
+
+def test_twins_too_close_for_a_hessian_and_too_many_to_orthogonalize_stall_at_once():
+    disguised, _, y = with_twins(4200, 2, 1e-9)
+    with pytest.warns(jl.ConvergenceWarning):
+        fit = jl.fit(disguised, y)
+    assert fit.status == jl.Status.STALLED
+    assert fit.steps < 100
