@@ -18,7 +18,7 @@ _TYPICAL_ROWS, _JOINED_ROWS = 9, 32
 def typical_row(X: Matrix, weight: Array) -> Array:
     """A value in the thick of each column. Subtracting it keeps the digits of a timestamp.
 
-    A median of medians of a few rows is exact for constants and indicators, and ignores outliers. A sparse
+    The median of a few rows is exact for constants and indicators, and ignores outliers. A sparse
     column is shifted only if it is full; any other is not far from zero for its spread.
     """
     if isinstance(X, Stream):
@@ -41,11 +41,13 @@ def _typical_of_rows(X: Matrix, weight: Array) -> Array:
         return np.where(full, X[[int(weight.argmax())]].toarray()[0], 0.0)
     total = xp.cumsum(weight)
     rows = xp.searchsorted(total, total[-1] * (np.arange(_TYPICAL_ROWS) + 0.5) / _TYPICAL_ROWS)
-    return _middle(*_middle(*X[rows].reshape(3, 3, d))).astype(weight.dtype)
+    # The median of nine, by three threes. Sorting would take as long as several passes over a wide X.
+    a, b, c = X[rows].reshape(3, 3, d)
+    low, high = xp.minimum(xp.minimum(a, b), c), xp.maximum(xp.maximum(a, b), c)
+    return _middle(low.max(0), _middle(*_middle(a, b, c)), high.min(0)).astype(weight.dtype)
 
 
 def _middle(a: Array, b: Array, c: Array) -> Array:
-    """Sorting each column would take as long as several passes over a wide X."""
     xp = namespace(a)
     return xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
 
