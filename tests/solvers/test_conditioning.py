@@ -50,7 +50,9 @@ def test_repeated_columns_and_all_levels_take_no_second_solve(data):
     X, y = data
     X[:, 4] = X[:, 4] > 0
     fit = assert_same_model(X, np.c_[X, 1 - X[:, 4], X[:, 0]], y)
-    assert fit.coef[0] == pytest.approx(fit.coef[6], abs=0.1)
+    # Only the sum is determined. The split follows the processor's rounding, but drops neither column.
+    assert fit.coef[0] + fit.coef[6] == pytest.approx(jl.fit(X, y).coef[0], rel=1e-6)
+    assert min(fit.coef[0], fit.coef[6]) > 0
     assert fit.steps == jl.fit(X, y).steps
 
 
