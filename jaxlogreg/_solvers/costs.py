@@ -69,5 +69,6 @@ class Costs:
             most = _WIDTH if self.one_pass * _WIDTH < 2 * CHEAP else most
             # Company saves reading X, but members wait for each other, and their vectors leave the cache.
             alone, together = self._product(1) + 3000 * self.size, self._product(most) + 9000 * self.size
-            most = 1 if self.size > 8192 and self.members <= _FEW and alone < 1.8 * together else most
+            is_alone = alone < together * (1.8 if self.members <= _FEW else 0.8)
+            most = 1 if self.size > 8192 and is_alone else most
         return max(min(most, MOST_ENTRIES // entries), 1)

@@ -134,7 +134,8 @@ class Driver:
         solution.singular[index] = state.singular
         doubted = state.singular | (stage.narrow and self.tol < _NARROW_TOL)
         done = (state.status == _CONVERGED) & (self.rough | ~doubted)
-        self.estimated[index] = done & (stage.method.curvature != "full")
+        may_guess = stage.trust >= (Trust.IF_FENCED if self.task.model.has_lasso else Trust.ALWAYS)
+        self.estimated[index] = done & (may_guess and stage.method.curvature != "full")
         self._estimator = stage if self.estimated[index].any() else self._estimator
         return index[~(done | (state.status == _MAX_STEPS) | (state.status == _SEPARATED))]
 

@@ -32,11 +32,12 @@ def solve_by_shape(
             driver.begin(index, start)
         return driver.complete()
 
+    def solve_occupied(task: Task) -> Solution:
+        if working_sets.suits(task):
+            return working_sets.solve(task, driver_for)
+        return row_space.solve(task, solve_whole) if row_space.suits(task) else solve_whole(task)
+
     # A caller's penalty is a function of all the coefficients, so it needs them all.
     if not matrix.is_in_memory(task.X) or task.model.penalty is not None:
         return solve_whole(task)
-    if working_sets.suits(task):
-        return working_sets.solve(task, driver_for)
-    return without_empty_columns(
-        task, lambda task: row_space.solve(task, solve_whole) if row_space.suits(task) else solve_whole(task)
-    )
+    return without_empty_columns(task, solve_occupied)
