@@ -83,7 +83,15 @@ def test_awkward_columns_rare_classes_weights_and_an_offset():
     fit = sweep(chunks(awkward, y, weight), **keywords)
     reference = sweep(awkward, y, sample_weight=weight, **keywords)
     assert fit.converged.all()
-    np.testing.assert_allclose(fit.objective, reference.objective, rtol=1e-8)
+
+    def objective(fit):
+        """In float64: so few positive rows do not average out the float32 rounding in `fit.objective`."""
+        moved, rows = awkward - awkward[0], weight * (1 + y) / (weight * (1 + y)).sum()
+        logits = moved @ fit.coef.T + (fit.intercept + fit.coef @ awkward[0]) + offset[:, None]
+        ridge = fit.l2 * (fit.coef**2 @ (rows @ (moved - rows @ moved) ** 2))
+        return rows @ (np.logaddexp(0, logits) - y[:, None] * logits) + ridge
+
+    np.testing.assert_allclose(objective(fit), objective(reference), rtol=1e-8)
 
 
 def test_softmax_with_l1_from_sparse_and_dense_pieces():
