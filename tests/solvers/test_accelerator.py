@@ -27,4 +27,5 @@ for n, device in [(200, "cpu"), (60_000, None)]:
 
 
 def test_only_large_host_calls_go_to_the_accelerator():
-    subprocess.run([sys.executable, "-c", SCRIPT], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_DEFAULT_DEVICE"}
+    subprocess.run([sys.executable, "-c", SCRIPT], check=True, env=environment | {"JAX_PLATFORMS": "cpu"})
