@@ -96,7 +96,7 @@ class Race:
     outcomes: list[Outcome] = field(default_factory=list)
 
     def run(self, entry: Entry) -> Outcome:
-        python = self.adelie_python if entry.contender is peers.adelie else sys.executable
+        python = self.adelie_python if entry.contender in (peers.adelie, peers.glum) else sys.executable
         # A peer that takes much longer than the leader has lost.
         leader = None if entry.is_ours else self.fastest_peer()
         cap = min(self.cap, 2 * leader.attempt.seconds + 0.5) if leader else self.cap
@@ -191,6 +191,6 @@ def argument_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument(
         "--adelie-python",
         default=os.environ.get("ADELIE_PYTHON", sys.executable),
-        help="the interpreter of an environment with adelie (default: $ADELIE_PYTHON, or this one)",
+        help="the interpreter of an environment with adelie and glum (default: $ADELIE_PYTHON, or this one)",
     )
     return parser

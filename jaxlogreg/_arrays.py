@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,7 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
 # A NumPy array in a host call, a JAX array or tracer in a JAX call.
-Array: TypeAlias = Any
-T = TypeVar("T")
+type Array = Any
 
 THREADS = min(os.cpu_count() or 1, 4)
 _ALIGNMENT = 64
@@ -76,7 +75,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return buffer[start : start + size].reshape(shape)
 
 
-def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+def in_threads[T](function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """`function` of each item, on a few threads. NumPy, SciPy and XLA all release the interpreter's lock."""
     return map(function, items) if len(items) == 1 else _pool(os.getpid()).map(function, items)
 
@@ -87,7 +86,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(THREADS, "jaxlogreg")
 
 
-def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
+def one_at_a_time[T](function: Callable[..., T]) -> Callable[..., T]:
     """On a CPU, `vmap` makes a loop of this function. Wrap every LAPACK call that may be batched.
 
     jaxlib's batched LAPACK calls block a worker of XLA's pool until other workers have helped, so programs
@@ -98,7 +97,7 @@ def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
     return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
 
 
-def apart(function: Callable[..., T], as_one_kernel: bool = False) -> Callable[..., T]:
+def apart[T](function: Callable[..., T], as_one_kernel: bool = False) -> Callable[..., T]:
     """Keep XLA from fusing a function with the work before it, which it might repeat inside.
 
     As one kernel, loops run several times faster on a CPU than when each operation is dispatched. A kernel
@@ -123,8 +122,6 @@ def quick_jit(*static: str) -> Callable[[Callable], Callable]:
                 # Waking a thread takes longer than most loops here, and a sum in stages is not vectorized.
                 "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
             }
-            if jax.__version_info__ < (0, 11):
-                options["xla_cpu_use_fusion_emitters"] = False
             # On a GPU, generating and timing kernels for the products takes seconds and gains nothing.
             options = options if is_cpu else {"xla_gpu_enable_triton_gemm": False}
             return jax.jit(function, static_argnames=static, compiler_options=options)

@@ -20,8 +20,6 @@ def pytest_configure(config):
 
     # Nearly all of the suite's time is compilation, and its dearest passes gain small inputs nothing.
     flags = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
-    if jax.__version_info__ < (0, 11):
-        flags.append("--xla_cpu_use_fusion_emitters=false")
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
     # Workers and subprocesses inherit the folder, so a program that one of them compiled serves all.

@@ -53,7 +53,7 @@ def as_numbers(name: str, value: Any) -> Array:
         raise ValueError(f"{name} has dtype {array.dtype}; convert it to real numbers.")
     try:
         return array.astype(np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         index = next(index for index in np.ndindex(array.shape) if not _is_number(array[index]))
         found = f"{_place(name, index)} is {array.item(*index)!r}"
         raise ValueError(f"{found}, which is not a number. Encode text and fill in missing values.") from None
@@ -69,7 +69,7 @@ def as_jax_array(array: Array, dtype: np.dtype) -> Array:
 def _is_number(value: Any) -> bool:
     try:
         float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True
 

@@ -1,7 +1,6 @@
 """Reading X into a `Matrix`."""
 
 from collections.abc import Iterable
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jaxlogreg._boundary.checks import as_numbers
 from jaxlogreg._boundary.columns import Columns
 from jaxlogreg._design.entries import without_duplicates
 from jaxlogreg._design.matrix import Matrix, first_non_finite, is_sparse, values, with_values
+lazy from jaxlogreg._boundary import encoding
 
 _THREADED_ENTRIES = 1 << 22
 
@@ -30,7 +30,7 @@ def is_frame(X: Any) -> bool:
 
 def read_features(X: Any) -> tuple[Matrix, Columns | None]:
     """X, checked and perhaps still the caller's own array, and its columns' names and encodings, if any."""
-    X, columns = _encoding().read_frame(X) if is_frame(X) else (X, None)
+    X, columns = encoding.read_frame(X) if is_frame(X) else (X, None)
     X = _as_matrix(X)
     require_finite(X, columns)
     return X, columns
@@ -39,7 +39,7 @@ def read_features(X: Any) -> tuple[Matrix, Columns | None]:
 def read_features_like(X: Any, columns: Columns | None, d: int, check_finite: bool = True) -> Matrix:
     """X for a model that was fitted on `d` columns, described by `columns`."""
     if is_frame(X):
-        X, columns = _encoding().read_frame_like(X, columns)
+        X, columns = encoding.read_frame_like(X, columns)
     elif columns is not None and not columns.is_numeric and not is_traced(X):
         _refuse_ambiguous(columns)
     X = _as_matrix(X)
@@ -54,14 +54,7 @@ def read_features_like(X: Any, columns: Columns | None, d: int, check_finite: bo
 
 def gather_columns(pieces: Iterable[Any]) -> Columns:
     """The encoding of data frames that are pieces of one table, to pass to `read_features_like`."""
-    return _encoding().gather_columns(pieces)
-
-
-def _encoding() -> ModuleType:
-    """Imported on first use, which keeps narwhals out of `import jaxlogreg`."""
-    from jaxlogreg._boundary import encoding
-
-    return encoding
+    return encoding.gather_columns(pieces)
 
 
 def _refuse_ambiguous(columns: Columns) -> None:

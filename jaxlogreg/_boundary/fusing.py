@@ -2,16 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from jaxlogreg._arrays import namespace, numerics
 
-T = TypeVar("T")
 
-
-def jit_for_jax(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def jit_for_jax[T](*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`jax.jit` if a positional argument holds a JAX array; otherwise the function runs in NumPy, as it is.
 
     Outside `jit`, JAX would compile each of its operations apart, for each new shape.

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+lazy import optax
 
 from jaxlogreg._arrays import numerics
 from jaxlogreg._model.params import Params
@@ -33,8 +34,6 @@ def refuse_l1(solver: Any) -> None:
 
 
 def _is_lbfgs(optimizer: Any) -> bool:
-    import optax
-
     def is_memory(node: Any) -> bool:
         return isinstance(node, optax.ScaleByLBFGSState)
 

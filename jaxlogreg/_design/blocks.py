@@ -1,7 +1,7 @@
 """The working copy as blocks of rows in memory, and a pass over them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from jaxlogreg._design.dense import block_shape, dense_blocks
 from jaxlogreg._design.matrix import Matrix, is_sparse
 from jaxlogreg._design.narrow import MOST_COLUMNS, narrow_blocks
 from jaxlogreg._design.sparse import sparse_blocks
-
-T = TypeVar("T")
 
 
 class Rows(NamedTuple):
@@ -46,11 +44,11 @@ class Blocks(NamedTuple):
     def block(self, index: Array) -> Rows:
         return jax.tree.map(lambda leaf: leaf[index], self.stack)
 
-    def sum(self, function: Callable[[Rows], T]) -> T:
+    def sum[T](self, function: Callable[[Rows], T]) -> T:
         """The total of `function` over the blocks, added up in the widest precision."""
         return self.reduce(function, jnp.add)
 
-    def reduce(self, function: Callable[[Rows], T], combine: Callable[[Array, Array], Array]) -> T:
+    def reduce[T](self, function: Callable[[Rows], T], combine: Callable[[Array, Array], Array]) -> T:
         """Combine the blocks' results, for an operation that starts from 0."""
         if self.used is None:
             return jax.tree.map(lambda part: part.astype(widest_float()), function(self.block(0)))
@@ -85,12 +83,12 @@ class Blocks(NamedTuple):
         return draw(self, score, size)
 
 
-def zeros_for(function: Callable[..., T], *arguments: Any) -> T:
+def zeros_for[T](function: Callable[..., T], *arguments: Any) -> T:
     shapes = jax.eval_shape(function, *arguments)
     return jax.tree.map(lambda part: jnp.zeros(part.shape, widest_float()), shapes)
 
 
-def accumulate(of_block: Callable[[Array], T], combine: Callable, blocks: Array, total: T) -> T:
+def accumulate[T](of_block: Callable[[Array], T], combine: Callable, blocks: Array, total: T) -> T:
     return jax.lax.fori_loop(
         0, blocks, lambda index, total: jax.tree.map(combine, total, of_block(index)), total
     )

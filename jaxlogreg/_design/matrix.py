@@ -4,7 +4,7 @@
 import mmap
 import operator
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from jaxlogreg._arrays import Array, namespace
 from jaxlogreg._design.mesh import with_automatic_axes
 from jaxlogreg._design.stream import Stream
 
-Matrix: TypeAlias = Any
+type Matrix = Any
 
 _CACHED_ENTRIES = 1 << 17
 # A mapped file this small takes less memory than the buffers that would stream it.

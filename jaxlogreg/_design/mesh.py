@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxlogreg._arrays import is_traced
-
-T = TypeVar("T")
 
 
 def row_axes(X: Any) -> tuple[str, ...]:
@@ -40,7 +38,7 @@ def by_device(X: Any, array: Any, axis: int = 0) -> Any:
     return jax.lax.with_sharding_constraint(jnp.moveaxis(split, axis, 0), NamedSharding(mesh, P(axes)))
 
 
-def with_automatic_axes(function: Callable[..., T], X: Any) -> Callable[..., T]:
+def with_automatic_axes[T](function: Callable[..., T], X: Any) -> Callable[..., T]:
     """`function`, run as if any explicit axes that X is sharded over were automatic. Its results must be
     small, for every device gets them whole.
 

@@ -11,9 +11,7 @@ import queue
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _READ_AHEAD = 2
 
@@ -30,7 +28,7 @@ class Relay:
         # Closed once the computing has ended.
         self.scope = contextlib.ExitStack()
 
-    def run(self, compute: Callable[[], T]) -> T:
+    def run[T](self, compute: Callable[[], T]) -> T:
         """Call `compute` in a second thread, and do in this one whatever it submits."""
         with self.scope, ThreadPoolExecutor(1, "jaxlogreg-stream") as pool:
             try:
@@ -42,10 +40,10 @@ class Relay:
                 self._stop.set_result(None)
         return outcome.result()
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return self._result(self._submit(function, *arguments))
 
-    def iterate(self, items: Generator[T, None, None]) -> Generator[T, None, None]:
+    def iterate[T](self, items: Generator[T]) -> Generator[T]:
         """The same items, made a little ahead by the reading thread. None of them may be None."""
         if threading.current_thread() is self._reader:
             yield from items

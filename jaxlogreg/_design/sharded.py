@@ -1,7 +1,7 @@
 """A working copy on several devices. Each passes over its own blocks, and only the totals travel."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from jaxlogreg._arrays import Array
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.blocks import Blocks, Rows, blocks_in_memory
 from jaxlogreg._design.mesh import by_device
-
-T = TypeVar("T")
 
 # Each device's blocks have the same shape, and as many of them hold data.
 _DEVICE_AXIS: Any = Blocks(0, None)  # type: ignore[arg-type]
@@ -37,10 +35,10 @@ class Sharded(NamedTuple):
     def stack(self) -> Rows:
         return self.parts.stack
 
-    def sum(self, function: Callable[[Rows], T]) -> T:
+    def sum[T](self, function: Callable[[Rows], T]) -> T:
         return self.reduce(function, jnp.add)
 
-    def reduce(self, function: Callable[[Rows], T], combine: Any) -> T:
+    def reduce[T](self, function: Callable[[Rows], T], combine: Any) -> T:
         totals = jax.vmap(lambda blocks: blocks.reduce(function, combine), (_DEVICE_AXIS,))(self.parts)
         return jax.tree.map(lambda total: combine.reduce(total, axis=0), totals)
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.blocks import Blocks, Rows, accumulate, blocks_in_memory, zeros_for
 from jaxlogreg._design.relay import Stopped
 from jaxlogreg._design.slabs import DenseSlabs, SparseSlabs, slabs_for
-
-T = TypeVar("T")
 
 # What a fetch gives in place of its number of blocks.
 _END, _STOPPED = 0, -1
@@ -49,7 +47,7 @@ class _Feed:
         offset = None if offset is None else split(offset, len(offset))
         return split(y, bucket(len(y), 2)), split(weight, bucket(len(weight), 2)), offset
 
-    def _one_pass(self) -> Generator[tuple[int, Rows], None, None]:
+    def _one_pass(self) -> Generator[tuple[int, Rows]]:
         for place, X in self.slabs.cut(self.rows.X):
             yield -(-(place.stop - place.start) // self.slabs.rows), Rows(X, *self._per_row(place))
 
@@ -96,10 +94,10 @@ class Streamed:
     def dtype(self) -> np.dtype:
         return self.resident.dtype
 
-    def sum(self, function: Callable[[Rows], T]) -> T:
+    def sum[T](self, function: Callable[[Rows], T]) -> T:
         return self.reduce(function, jnp.add)
 
-    def reduce(self, function: Callable[[Rows], T], combine: Callable[[Array, Array], Array]) -> T:
+    def reduce[T](self, function: Callable[[Rows], T], combine: Callable[[Array, Array], Array]) -> T:
         leaves, structure = jax.tree.flatten(self.shapes)
         words = tuple(map(_as_words, leaves))
 

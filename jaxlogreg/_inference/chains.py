@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+lazy import blackjax
+lazy from blackjax import diagnostics
 
 from jaxlogreg._arrays import Array, quick_jit
 from jaxlogreg._inference.adjusted import Adjusted
@@ -53,7 +55,6 @@ class Round(NamedTuple):
 @quick_jit()
 def advance(target: Target, start: Float[Array, "chains m"], tuning: Tuning, seed: Array) -> Round:
     """Make `ROUND` transitions in each chain."""
-    import blackjax
 
     # The objective makes its gradient in the same pass over X as its value.
     @jax.custom_jvp
@@ -91,8 +92,6 @@ def randomness(rng: np.random.Generator, chains: int) -> tuple[Array, Array]:
 @quick_jit()
 def diagnose(draws: Float[Array, "length chains parameters"]) -> tuple[Array, Array]:
     """Split R-hat and effective sample size, each `(2, parameters)`: of the draws, and of their spread."""
-    from blackjax import diagnostics
-
     half = len(draws) // 2
     deviation = draws - draws.mean((0, 1))
     both = jnp.concatenate([deviation, abs(deviation)], -1)

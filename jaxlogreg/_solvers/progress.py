@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 import jax.monitoring
+lazy from tqdm import tqdm
 
 _PATIENCE_SECONDS = 3
 
@@ -36,8 +37,6 @@ class Progress:
     def update(self, finished: int, note: str) -> None:
         self._done = min(self._done + finished, self._total)
         if self._bar is None and self._is_due():
-            from tqdm import tqdm
-
             self._bar = tqdm(total=self._total, initial=self._done, unit=self._unit, leave=False, miniters=0)
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)

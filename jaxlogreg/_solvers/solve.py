@@ -15,6 +15,7 @@ from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.safeguards import solve_safely
 from jaxlogreg._solvers.streaming import solve_streamed
 from jaxlogreg._task import Settings, Solution, Task
+lazy from jaxlogreg._solvers.supplied import solve_supplied, solve_supplied_traced
 
 
 def solve(
@@ -34,9 +35,6 @@ def _solve(
     task: Task, progress: Progress, tol: Array, settings: Settings, host: bool, key: Array
 ) -> Solution:
     if not isinstance(settings.solver, str):
-        # Importing optax takes longer than a small fit.
-        from jaxlogreg._solvers.supplied import solve_supplied, solve_supplied_traced
-
         if host:
             try:
                 return solve_supplied(task, float(tol), settings, key, progress)

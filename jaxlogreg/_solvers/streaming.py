@@ -37,7 +37,7 @@ class _Passes:
         self.X, self.progress, self.relay = X, progress, relay
         self.numbers, self.note = itertools.count(1), ""
 
-    def pieces(self) -> Generator[Any, None, None]:
+    def pieces(self) -> Generator[Any]:
         number, rows = next(self.numbers), 0
         for piece in self.X.pieces():
             rows += piece.shape[0]

@@ -5,6 +5,8 @@ import functools
 
 import numpy as np
 from jaxtyping import Float, Int
+lazy from scipy.sparse import coo_array, csgraph
+lazy from scipy.spatial import KDTree
 
 from jaxlogreg._arrays import Array
 from jaxlogreg._design import matrix
@@ -94,9 +96,6 @@ def _in_blocks(pairs: Int[Array, "pairs 2"], most: int) -> list[Int[Array, " col
     """Blocks of about `most` columns. Only a family of several times that is split."""
     if not len(pairs):
         return []
-    # This import, like that of the tree below, takes longer than a small fit.
-    from scipy.sparse import coo_array, csgraph
-
     twins, ends = np.unique(pairs, return_inverse=True)
     links = coo_array((np.ones(len(pairs)), tuple(ends.T)), (len(twins), len(twins)))
     block = csgraph.connected_components(links, directed=False)[1] % -(-len(twins) // most)
@@ -121,8 +120,6 @@ def _sketch(task: Task) -> Float[Array, "d k"]:
 
 def _near_pairs(points: Float[Array, "m k"]) -> Int[Array, "pairs 2"]:
     """Links between points that nearly equal each other, or each other's negatives: a few for each point."""
-    from scipy.spatial import KDTree
-
     size = np.linalg.norm(points, axis=1, keepdims=True)
     keys = np.hstack([points * np.sign(points[:, :1]) / size, np.log(size)])
     marks = (keys @ np.sin(np.arange(1, keys.shape[1] + 1) ** 2) / _EXACT).round()

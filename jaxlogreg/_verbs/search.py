@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+lazy import scipy.optimize
 
 from jaxlogreg._arrays import numerics
 from jaxlogreg._boundary.problem import Problem
@@ -115,8 +116,6 @@ def _minimize(
     function: Any, start: np.ndarray, low: float, high: float, slope: float = 1e-6
 ) -> tuple[float, np.ndarray]:
     """The least value seen, and where. A point at which the fit failed has the value inf."""
-    import scipy.optimize
-
     seen = [(np.inf, start)]
 
     def recorded(position: np.ndarray) -> tuple[float, np.ndarray]:

@@ -57,7 +57,7 @@ def call(name: str, function: Callable, point: np.ndarray) -> np.ndarray:
 def _as_real(returned: Any) -> np.ndarray | None:
     try:
         result = np.asarray(returned.toarray() if scipy.sparse.issparse(returned) else returned)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return result if result.dtype.kind in "iu" or jnp.issubdtype(result.dtype, jnp.floating) else None
 
