@@ -48,8 +48,10 @@ def on_cpu() -> bool:
 @contextlib.contextmanager
 def numerics(host: bool) -> Iterator[None]:
     """Scope the JAX settings that the answers depend on. Results of a host call must leave as NumPy."""
+    # A CPU multiplies in full precision anyway, and asking for it there keeps products from being vectorized.
+    is_cpu = on_cpu() if host else jax.default_backend() == "cpu"
     with (
-        jax.default_matmul_precision("highest"),
+        jax.default_matmul_precision("default" if is_cpu else "highest"),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
     ):

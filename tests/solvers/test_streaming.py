@@ -279,8 +279,9 @@ def test_an_accelerators_block_sizes_give_the_same_fits(path, monkeypatch):
     assert_within_tol(sweep(chunks(X, Y)), path)
 
 
-def test_every_product_asks_for_full_precision():
+def test_every_product_asks_for_full_precision(monkeypatch):
     """Without this, a GPU would round float32 factors to TF32."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     program = jax.jit(lambda X, y: sweep(X, y, standardize=True).predict_proba(X)).lower(X, Y).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert products
