@@ -83,6 +83,9 @@ def _motion(batch: _Batch, watch: Watch, count: Array, state: State, proposal: P
         return none
     # Reading the probe is worth it only near the end, or once the Hessian may be computed again.
     near = stopping.is_near(proposal, total_value(state, batch.members), batch.limits)
+    if not has_hessian:
+        # Traced strengths show only now that the classes cannot be separated.
+        near &= stopping.free_columns(batch.members)[:, 1:].any(1)
     matters = (near & (state.status == RUNNING)).any() | (has_hessian & (count + 1 >= batch.limits.period))
     return jax.lax.cond(matters, measure, lambda: none)
 

@@ -29,11 +29,16 @@ class Motion(NamedTuple):
     harm: Array
 
 
+def free_columns(members: Members) -> Array:
+    """Where each member has no penalty. The intercept comes first."""
+    return (members.ridge == 0) if members.lasso is None else (members.ridge + members.lasso == 0)
+
+
 def measure_motion(
     probe: Objective, members: Members, theta: Array, direction: Array, since: Array | None
 ) -> Motion:
     """The motion of each member on the rows of `probe`; `since` is where the curvature was computed."""
-    free = (members.ridge == 0) if members.lasso is None else (members.ridge + members.lasso == 0)
+    free = free_columns(members)
 
     def block(rows: Rows) -> Motion:
         present = (rows.weight if len(rows.weight) == 1 else rows.weight[members.lane])[:, None] > 0

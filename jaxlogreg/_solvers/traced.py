@@ -29,7 +29,12 @@ class _Driver:
     def run(self, stage: Stage, members: Members, state: State, passes: float) -> State:
         limits = stage.limits(self.tol, self.settings.max_steps, passes)._replace(final=True)
         vector = jnp.array(limits, widest_float())
-        return minimize(stage.method, self.objective, self.leverage, members, state, vector)
+        solve = functools.partial(minimize, stage.method, self.objective, self.leverage)
+        if len(state.theta) <= stage.most_members:
+            return solve(members, state, vector)
+        # Few members get as far as a dear method, so it does not set the width for all.
+        alone = jax.tree.map(lambda leaf: leaf[:, None], (members, state))
+        return jax.tree.map(lambda leaf: leaf[:, 0], jax.lax.map(lambda one: solve(*one, vector), alone))
 
     def recorded(self, members: Members, state: State) -> tuple[State, Trail]:
         """Run the last stage a pass at a time, writing down each new point."""
@@ -72,7 +77,7 @@ class _Driver:
     def in_chunks(self, anchors: Array, others: Array, starts: Array) -> Solution:
         """The anchors and then the others, through one loop, so that the solver is compiled once."""
         task, order = self.task, jnp.concatenate([anchors.ravel(), others.ravel()])
-        first = padded_chunks(anchors.size, min(stage.most_members for stage in self.stages))
+        first = padded_chunks(anchors.size, self.stages[0].most_members)
         rest = anchors.size + np.arange(-(-others.size // first.shape[1]) * first.shape[1])
         chunks = np.concatenate([first, np.minimum(rest, len(order) - 1).reshape(-1, first.shape[1])])
         if len(chunks) == 1:
