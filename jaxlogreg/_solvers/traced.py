@@ -34,7 +34,8 @@ class _Driver:
             return solve(members, state, vector)
         # Few members get as far as a dear method, so it does not set the width for all.
         alone = jax.tree.map(lambda leaf: leaf[:, None], (members, state))
-        return jax.tree.map(lambda leaf: leaf[:, 0], jax.lax.map(lambda one: solve(*one, vector), alone))
+        ended = jax.lax.map(lambda one: solve(one[0], one[1], vector), alone)
+        return jax.tree.map(lambda leaf: leaf[:, 0], ended)
 
     def recorded(self, members: Members, state: State) -> tuple[State, Trail]:
         """Run the last stage a pass at a time, writing down each new point."""
