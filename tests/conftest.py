@@ -18,9 +18,8 @@ def pytest_configure(config):
     jax.config.update("jax_numpy_dtype_promotion", "strict")
     jax.config.update("jax_numpy_rank_promotion", "raise")
 
-    # Nearly all of the suite's time is compilation, and its dearest passes gain small inputs nothing.
-    flags = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
-    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+    # Nearly all of the suite's time is compilation, and optimized code gains small inputs nothing.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
     # Workers and subprocesses inherit the folder, so a program that one of them compiled serves all.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -28,7 +27,7 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.03)
 
 
 @pytest.fixture
