@@ -46,7 +46,7 @@ def scikit_learn(
     options = {"solver": solver, "tol": tol, "l1_ratio": problem.elastic_net()[1], "max_iter": 100_000}
 
     def refit(model: Any, X: Any, y: np.ndarray, weight: np.ndarray, strength: float) -> None:
-        model.C = 1 / (strength * weight.sum())
+        model.alpha = strength * weight.sum()
         model.fit(X, y, sample_weight=weight if problem.replicates else None)
 
     return _warm_started(problem, lambda: LogisticRegression(warm_start=True, **options), refit, dtype, order)

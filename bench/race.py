@@ -178,10 +178,11 @@ def plausible_peers(problem: Problem, float32: bool) -> list[Entry]:
     if not problem.l1.any():
         newton = scikit_learn("newton-cholesky" if narrow else "newton-cg")
         return [newton, adelie if binary else scikit_learn("lbfgs"), glmnet]
+    descent = scikit_learn("newton-cd-gram" if narrow and dense else "newton-cd")
     if not binary:
-        return [glmnet, scikit_learn("saga")]
+        return [glmnet, descent, scikit_learn("saga")]
     glum = ladder(peers.glum, [1e-2, 1e-3, 1e-4, 1e-5, 1e-7], threads=threads)
-    return [adelie, glmnet, glum] if narrow and dense else [adelie, glmnet]
+    return [adelie, glmnet, descent, glum] if narrow and dense else [adelie, glmnet, descent]
 
 
 def argument_parser(description: str) -> argparse.ArgumentParser:

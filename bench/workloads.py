@@ -47,7 +47,11 @@ WORKLOADS = {
     "tall-l2": Workload(
         lambda: Problem(*datasets.tall(), l2=np.geomspace(10, 1e-5, 100)), 15, [_adelie(1e-7)]
     ),
-    "tall-l1": Workload(lambda: _l1_path(*datasets.tall(), 100, 1e-3), 6, [_adelie(1e-7)]),
+    "tall-l1": Workload(
+        lambda: _l1_path(*datasets.tall(), 100, 1e-3),
+        6,
+        [_adelie(1e-7), _scikit_learn("newton-cd-gram", 1e-4)],
+    ),
     "adult-cv": Workload(_adult_cv, 10, [_adelie(1e-8), _scikit_learn("newton-cholesky", 1e-4)]),
     "tall-fit": Workload(
         lambda: Problem(*datasets.tall(), l2=1e-5), 3, [_scikit_learn("newton-cholesky", 1e-3)]

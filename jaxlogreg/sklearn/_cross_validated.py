@@ -35,9 +35,8 @@ class LogisticRegressionCV(LinearClassifier):
         Any of scikit-learn's scorers; by default accuracy. It sees `sample_weight`, never `class_weight`.
     refit : bool
         Fit the best values on all rows. Otherwise, average each fold's best fit.
-    use_legacy_attributes : bool, optional
-        Whether attributes have the shapes that they had before scikit-learn 1.10. By default, as in the
-        installed scikit-learn.
+    use_legacy_attributes : bool
+        Whether attributes have the shapes that they had before scikit-learn 1.10.
     penalty, fit_intercept, class_weight, tol, max_iter, verbose, solver, dual, intercept_scaling, \
 random_state, n_jobs
         As for `LogisticRegression`.
@@ -75,7 +74,7 @@ random_state, n_jobs
         refit: bool = True,
         intercept_scaling: float = 1.0,
         random_state: Any = None,
-        use_legacy_attributes: bool | None = None,
+        use_legacy_attributes: bool = False,
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -108,7 +107,7 @@ random_state, n_jobs
         self.coefs_paths_: Any = np.roll(theta, -1, -1) if self.fit_intercept else theta[..., 1:]
         self.n_iter_, self.solver_ = np.maximum(steps, 1).astype(np.int32), "auto"
         warn_of_failures(status, self._choose(problem, theta))
-        if self._is_legacy():
+        if self.use_legacy_attributes:
             self._reshape_as_legacy()
         return self
 
@@ -192,11 +191,6 @@ random_state, n_jobs
         fit = solve(self, problem, self.alpha_, self.l1_ratio_, likelihood.unpack(mean))
         self._keep(likelihood.pack(fit.params))
         return fit.status
-
-    def _is_legacy(self) -> bool:
-        if self.use_legacy_attributes is None:
-            return sklearn.__version__.startswith("1.9.")
-        return self.use_legacy_attributes
 
     def _reshape_as_legacy(self) -> None:
         """One entry for each logit, by class, with `Cs` before `l1_ratios` and no axis for default ratios."""

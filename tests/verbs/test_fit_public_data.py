@@ -8,10 +8,9 @@ from tests import oracle
 
 
 @pytest.mark.parametrize("name", ["spambase", "adult", "pima", "german", "shuttle"])
-@pytest.mark.filterwarnings("ignore::FutureWarning:sklearn")  # C, which older versions need, is deprecated
 def test_raw_tables_reach_the_objective_of_scikit_learn(name):
     X, y = getattr(datasets, name)()
-    peer = LogisticRegression(C=1 / (2e-4 * len(X)), solver="newton-cholesky", tol=1e-12).fit(X, y)
+    peer = LogisticRegression(alpha=2e-4 * len(X), solver="newton-cholesky", tol=1e-12).fit(X, y)
     theirs = oracle.objective((peer.coef_.T.squeeze(), peer.intercept_.squeeze()), X, y, l2=1e-4)
     fit = jl.fit(X, y, l2=1e-4)
     assert oracle.objective(fit.params, X, y, l2=1e-4) == pytest.approx(theirs, rel=1e-8)
