@@ -45,11 +45,13 @@ class Dense(NamedTuple):
         flat = weight.reshape(-1, n).astype(self.dtype)
         if len(flat) == 1:
             grams = (flat * X.T) @ X
-        elif len(flat) >= p / 2 and n * p * p <= 8 * _BLOCK_ENTRIES:
+        elif len(flat) >= 4 * p and n * p * p <= 8 * _BLOCK_ENTRIES:
             # Many small Grams run faster as one product with each row's outer product.
             grams = flat @ (X[:, :, None] * X[:, None, :]).reshape(n, -1)
         elif len(flat) * n * p <= _BLOCK_ENTRIES:
             grams = (flat[:, None, :] * X.T).reshape(-1, n) @ X
+        elif len(flat) >= p / 2:
+            grams = jax.lax.map(lambda column: flat @ (column[:, None] * X), X.T).swapaxes(0, 1)
         else:
             grams = jax.lax.map(lambda row: (row * X.T) @ X, flat)
         return grams.reshape(*weight.shape[:-1], p, p)
