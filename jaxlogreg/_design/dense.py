@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, aligned_zeros, bucket, in_threads, namespace
+from jaxlogreg._arrays import Array, aligned_zeros, apart, bucket, in_threads, namespace
 from jaxlogreg._design import device
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.matrix import row_slices, shifted
@@ -25,8 +25,13 @@ class Dense(NamedTuple):
 
     def apply(self, theta: Float[jax.Array, "*batch p"]) -> Float[jax.Array, "*batch n"]:
         flat = theta.reshape(-1, theta.shape[-1]).astype(self.dtype)
-        # Given a transpose and one vector, XLA would copy the whole block.
-        logits = self.matrix @ flat[0] if len(flat) == 1 else flat @ self.matrix.T
+        # Given its transpose, XLA copies the block for each product, and those copies fragment the heap.
+        if len(flat) == 1:
+            logits = self.matrix @ flat[0]
+        elif 4 * len(flat) <= min(self.matrix.shape):
+            logits = apart(jnp.transpose)(self.matrix @ apart(jnp.transpose)(flat))
+        else:
+            logits = flat @ self.matrix.T
         return logits.reshape(*theta.shape[:-1], -1)
 
     def transpose(self, rows: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p"]:
