@@ -113,12 +113,13 @@ def test_a_coefficient_within_rounding_of_zero_does_not_end_a_lasso():
     assert [outcome for _, outcome, _ in stress.outcomes(stress.Suite(kinds, 1), [163])] == ["converged"]
 
 
-def test_a_large_lasso_chooses_the_better_of_nearly_equal_columns():
+@pytest.mark.parametrize("difference", [1e-4, 1e-5])
+def test_a_large_lasso_chooses_the_better_of_nearly_equal_columns(difference):
     rng, shape = np.random.default_rng(0), (5000, 1500)
     X = rng.normal(size=shape) * (rng.random(shape) < 0.01)
     hidden = rng.normal(size=(5000, 20)) * (X[:, :20] != 0)
     y = (0.4 * X[:, :20] + 0.2 * hidden).sum(1) + rng.logistic(size=5000) > 0
-    X[:, 20:40] = X[:, :20] + 1e-5 * hidden
+    X[:, 20:40] = X[:, :20] + difference * hidden
     X = scipy.sparse.csr_array(X)
     fit, newton = jl.fit(X, y, l1=1e-4), jl.fit(X, y, l1=1e-4, solver="newton", tol=1e-11)
     assert fit.converged
