@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array, namespace, pick
-from jaxlogreg._design.matrix import Matrix, take_columns
+from jaxlogreg._design.matrix import Matrix, is_in_memory, take_columns
 from jaxlogreg._model.model import Model
 
 
@@ -51,6 +51,11 @@ class Task:
     start: Float[Array, "#members C 1+d"] | None
     model: Model = dataclasses.field(metadata={"static": True})
     path_length: int = dataclasses.field(default=1, metadata={"static": True})
+
+    @property
+    def has_plain_columns(self) -> bool:
+        """Whether columns can be taken or mixed at will. A caller's penalty is a function of them all."""
+        return is_in_memory(self.X) and self.model.penalty is None
 
     def replace(self, **changes: Any) -> "Task":
         return dataclasses.replace(self, **changes)
@@ -128,12 +133,14 @@ class Solution(NamedTuple):
     trail: Trail | None = None
     # From the host driver: whether the last Hessian was singular, even in float64.
     singular: Bool[Array, " members"] | None = None
+    # From the host driver, under L1: the columns that a verdict took to be far from collinear.
+    at_stake: Bool[Array, "members C d"] | None = None
 
     def write(self, members: Array, found: "Solution") -> None:
-        """Fill in some members of a host solution, with the fields that `found` has."""
+        """Fill in some members of a host solution, in the fields that both have."""
         pairs: Any = zip(self, found, strict=True)
         for field, values in pairs:
-            if values is not None:
+            if field is not None and values is not None:
                 field[members] = values
 
 
@@ -142,4 +149,5 @@ def empty_solution(task: Task) -> Solution:
     count = len(task.lane)
     theta = np.zeros((count, task.model.likelihood.outputs, 1 + task.X.shape[1]))
     status, steps = np.zeros((2, count), np.int32)
-    return Solution(theta, np.zeros(count), status, steps, singular=np.zeros(count, bool))
+    at_stake = np.zeros(theta[..., 1:].shape, bool) if task.model.has_lasso else None
+    return Solution(theta, np.zeros(count), status, steps, None, np.zeros(count, bool), at_stake)

@@ -32,7 +32,8 @@ def _typical_of_rows(X: Matrix, weight: Array) -> Array:
         columns = entry_columns(X)
         if xp is not np:
             full = jnp.zeros(d, int).at[columns].add(1, mode="drop") == n
-            return jnp.where(full, jnp.zeros(d, X.dtype).at[columns].max(X.data, mode="drop"), 0)
+            heaviest = jnp.where(X.indices[:, 0] == weight.argmax(), X.data, 0)
+            return jnp.where(full, jnp.zeros(d, X.dtype).at[columns].add(heaviest, mode="drop"), 0)
         # A few rows usually show that no column is full.
         for rows in (min(n, 256), n):
             full = np.bincount(columns[: X.indptr[rows]], minlength=d) == rows

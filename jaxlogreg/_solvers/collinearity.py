@@ -1,6 +1,7 @@
 """Members whose Hessian is singular in float64: harmless if columns repeat exactly, but not if they only
 nearly do. A Hessian squares their difference, so the solver is blind below 1e-8 where a QR of X is not."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -25,6 +26,8 @@ _FAINT = 1e-10
 _PART_ENTRIES = 1 << 20
 _MOST_WHITENED_ENTRIES = 1 << 27
 _MOST_COLUMNS = 4096
+# A column that spreads the logits this far is being cancelled by others.
+_CANCELLING, _MOST_CANCELLING = 100, 1024
 
 
 def may_lose_digits(X: matrix.Matrix, theta: Float[Array, "members C 1+d"], tol: float) -> Bool[Array, " m"]:
@@ -42,12 +45,16 @@ class Columns:
         self.task, self.theta = task, theta
         self.y, self.weight = pick(task.y, lane)[0], pick(task.weight, lane)[0]
         self.ridge, self.lasso = task.ridge([index])[0], task.lasso([index])[0]
-        self.columns, self.X = np.arange(len(self.ridge)), task.X
-        if self.lasso.any():
-            spread = column_moments(task.X, self.weight[None])[1][0]
-            self.columns = np.flatnonzero(self.lasso <= _FAINT * spread)
-            self.X = matrix.take_columns(task.X, self.columns)
-        self.centre = typical_row(self.X, self.weight) * task.model.fit_intercept
+        self._keep(np.flatnonzero(self.lasso <= (_FAINT * self._spread if self.lasso.any() else 0)))
+
+    def _keep(self, columns: Array) -> None:
+        X = self.task.X
+        self.columns, self.X = columns, X if len(columns) == X.shape[1] else matrix.take_columns(X, columns)
+        self.centre = typical_row(self.X, self.weight) * self.task.model.fit_intercept
+
+    @functools.cached_property
+    def _spread(self) -> Float[Array, " d"]:
+        return column_moments(self.task.X, self.weight[None])[1][0]
 
     def _proba(self) -> Float[Array, "n K"]:
         likelihood = self.task.model.likelihood
@@ -93,19 +100,21 @@ class Columns:
         )
 
     def solve_whitened(self, solve: Callable[[Task], Solution], tol: float) -> Solution | None:
-        """Solve in coordinates in which the columns are orthogonal, unless X is too large for that."""
-        task, columns = self.task, self.columns
-        too_large = len(columns) > _MOST_COLUMNS or np.prod(task.X.shape) > _MOST_WHITENED_ENTRIES
-        if too_large or not len(columns) or not matrix.is_in_memory(task.X):
+        """Solve in coordinates in which the columns are orthogonal, or those that cancel if they are many."""
+        task, n = self.task, len(self.y)
+        if not matrix.is_in_memory(task.X):
+            return None
+        if len(self.columns) > min(_MOST_COLUMNS, _MOST_WHITENED_ENTRIES // n):
+            effect = (abs(self.theta[:, 1:]).max(0) * self._spread)[self.columns]
+            largest = np.argsort(-effect)[: min(_MOST_CANCELLING, _MOST_WHITENED_ENTRIES // n)]
+            self._keep(np.sort(self.columns[largest[effect[largest] > _CANCELLING]]))
+        if not len(columns := self.columns):
             return None
         shares = task.model.likelihood.shares(self.y)
         misfit = 1 if task.model.is_custom else (shares * (1 - self._proba())).sum(1)
         influence = self.weight * (misfit + 1e-12)
         whitening, inverse, ridge = self._whitening(np.sqrt(influence)[:, None])
-        # The new columns take the places of the old, so that the same compiled program serves.
-        X = task.X.toarray() if matrix.is_sparse(task.X) else task.X.astype(np.float64)
-        for rows, part in self._parts():
-            X[rows, columns] = part @ whitening[:, 1:]
+        X = self._in_place_of_columns(whitening[:, 1:])
         start, places = self.theta.copy(), np.append(0, 1 + columns)
         start[:, 0] += start[:, 1 + columns] @ self.centre
         start[:, places] = start[:, places] @ inverse.T
@@ -127,6 +136,19 @@ class Columns:
         if solution.status[0] == Status.CONVERGED and faint + blur > allowed:
             solution.status[0] = Status.STALLED
         return solution
+
+    def _in_place_of_columns(self, mixtures: Array) -> matrix.Matrix:
+        """X with new columns in the places of the old, so that the same compiled program serves."""
+        X, d = self.task.X, self.task.X.shape[1]
+        if matrix.is_sparse(X) and 2 * len(self.columns) < d:
+            order = np.arange(d)
+            order[self.columns] = d + np.arange(len(self.columns))
+            new = np.concatenate([part @ mixtures for _, part in self._parts()])
+            return scipy.sparse.hstack([X, new], "csr")[:, order].sorted_indices()
+        X = X.toarray() if matrix.is_sparse(X) else X.astype(np.float64)
+        for rows, part in self._parts():
+            X[rows, self.columns] = part @ mixtures
+        return X
 
     def _whitening(self, root: Float[Array, "n 1"]) -> tuple[Array, Array, Array]:
         """The map from new coordinates to the centred ones and its inverse, both with the intercept first,

@@ -31,6 +31,8 @@ def suits(objective: Objective, size: int) -> bool:
 def improve_starts(objective: Objective, size: int, members: Members, theta: Thetas, tol: Array) -> Thetas:
     blocks, lasso = objective.blocks, members.lasso
     assert lasso is not None
+    # Steps here are cheap, and the verdict on all columns needs slopes near `tol`, not its square root.
+    tol = jnp.maximum(tol**2, 1e4 * jnp.finfo(theta.dtype).eps ** 2)
     limits = jnp.array(Limits(tol, _MOST_PASSES, _MOST_PASSES, 0, 3, Trust.ALWAYS, False), widest_float())
 
     def pressure_at(theta: Thetas) -> Array:

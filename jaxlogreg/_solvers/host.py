@@ -3,6 +3,7 @@ moves them on to a stronger method or a higher precision, and shows progress."""
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +23,8 @@ from jaxlogreg._task import Settings, Solution, Status, Task, empty_solution
 # Float32 products resolve gaps down to about this.
 _NARROW_TOL = 1e-9
 _ROUGH_TOL = 1e-2
+# A zero whose slope is this share of its L1 strength may belong in the solution.
+_ENTERING = 0.999
 _FEW_ROWS, _LITTLE_WORK = 1 << 16, 2e8
 _CONVERGED, _MAX_STEPS, _STALLED, _SEPARATED, _INVALID = map(int, Status)
 
@@ -37,6 +40,16 @@ def minimize_packed(
     return pack(state), scores
 
 
+class Request(NamedTuple):
+    tol: float
+    settings: Settings
+    progress: Progress
+    # Whether signs of separation end a member.
+    detect: bool
+    # Whether columns may be nearly collinear under L1, which only float64 can then show to hide no gap.
+    is_wary: bool = False
+
+
 class Driver:
     """Solves members of one task, in any order and from any starts, on one working copy of X.
 
@@ -44,16 +57,14 @@ class Driver:
     number, so that all share one compiled program.
     """
 
-    def __init__(
-        self, task: Task, tol: float, settings: Settings, progress: Progress, detect: bool, together: int
-    ) -> None:
-        self.task, self.tol, self.settings, self.progress, self.detect = task, tol, settings, progress, detect
-        self.stages, self.together = stages_for(task, settings), together
+    def __init__(self, request: Request, task: Task, together: int) -> None:
+        self.tol, self.settings, self.progress, self.detect, is_wary = request
+        self.task, self.stages, self.together = task, stages_for(task, self.settings), together
+        if is_wary:
+            self.stages = [stage._replace(narrow=False, trust=Trust.IF_ROUNDING) for stage in self.stages]
         self.solution = empty_solution(task)
         # While this is set, members are only brought near their minima, and their verdicts mean nothing.
         self.rough = False
-        # The members that converged on a first-order estimate, and the last stage that made one.
-        self.estimated, self._estimator = np.zeros(len(task.lane), bool), self.stages[0]
         self._copy: tuple[bool, Basis, Objective] | None = None
         self._leverage: Array = None
         # The rows that mattered to the members so far, for those to come.
@@ -89,11 +100,6 @@ class Driver:
             self._through([stage for stage in self.stages if not stage.narrow], np.concatenate(self._waiting))
             self._waiting = []
         return self.solution
-
-    def carry_on(self, index: Array) -> None:
-        """Take estimated members further by the same method, in float64."""
-        wide = [stage for stage in self.stages[-1:] if stage.method != self._estimator.method]
-        self._through([self._estimator._replace(narrow=False), *wide], index)
 
     def _through(self, stages: list[Stage], index: Array) -> Array:
         for stage in stages:
@@ -134,9 +140,11 @@ class Driver:
         solution.singular[index] = state.singular
         doubted = state.singular | (stage.narrow and self.tol < _NARROW_TOL)
         done = (state.status == _CONVERGED) & (self.rough | ~doubted)
-        may_guess = stage.trust >= (Trust.IF_FENCED if self.task.model.has_lasso else Trust.ALWAYS)
-        self.estimated[index] = done & (may_guess and stage.method.curvature != "full")
-        self._estimator = stage if self.estimated[index].any() else self._estimator
+        if solution.at_stake is not None and members.lasso is not None:
+            solution.at_stake[index] = False
+            if stage.trust == Trust.IF_FENCED and stage.method.curvature != "full":
+                at_stake = (state.theta != 0) | (abs(state.gradient) > _ENTERING * members.lasso[:, None])
+                solution.at_stake[index[done]] = at_stake[done, :, 1 : solution.theta.shape[2]]
         return index[~(done | (state.status == _MAX_STEPS) | (state.status == _SEPARATED))]
 
     def _run(self, stage: Stage, members: Members, packed: Packed) -> None:

@@ -55,7 +55,7 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     if settings.solver == "newton" or (settings.solver == "auto" and is_cheap):
         return [newton]
     stages = [_streamed_stage(costs)] if costs.streamed else _narrow_stages(costs, task.path_length > 1)
-    last = stages[-1]._replace(narrow=False, budget=math.inf)
+    last = stages[-1]._replace(narrow=False, budget=math.inf, trust=Trust.IF_ROUNDING)
     if last.method.curvature == "full" and settings.solver == "auto":
         # Where only the precision was lacking, a sample's curvature will do.
         stages += [last._replace(budget=30)] if last.method.sample else []
@@ -64,7 +64,9 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
     return [last] if settings.history else [*stages, last]
 
 
-def _stage(costs: Costs, method: Method, narrow: bool, budget: float, trust: Trust = Trust.ALWAYS) -> Stage:
+def _stage(
+    costs: Costs, method: Method, narrow: bool, budget: float, trust: Trust = Trust.IF_FENCED
+) -> Stage:
     # A stream's curvature comes from the few rows that are in memory.
     ratio = 0 if costs.streamed else costs.refresh(method) / costs.one_pass
     period = max(math.ceil(ratio), 2 if method.curvature == "full" else 12)
@@ -111,7 +113,6 @@ def _narrow_stages(costs: Costs, is_path: bool) -> list[Stage]:
         # A method runs for about as long as the next would take to get started.
         upgrade = costs.refresh(following) / costs.one_pass
         budget = max(upgrade, 10) * (3 if following.curvature == "full" else 1)
-        trust = Trust.IF_FENCED if upgrade > 100 else Trust.NEVER
-        trust = trust if has_hessian else Trust.ALWAYS
+        trust = Trust.NEVER if has_hessian and upgrade <= 100 else Trust.IF_FENCED
         stages.append(_stage(costs, method, True, budget, trust))
     return [*stages, _stage(costs, last, True, 60 if has_hessian else math.inf)]

@@ -9,11 +9,14 @@ from numpy.typing import DTypeLike
 
 from jaxlogreg._arrays import Array
 
+# What our arithmetic cannot tell from zero, as a share of a column's spread.
+ROUNDING = 1e-13
+
 
 def rounding(raw: Array, centred: Array, dtype: DTypeLike = np.float64) -> Array:
     """How far numbers can be off: by a few last digits as the caller computed them, by being held in
     `dtype`, and by our arithmetic."""
-    return max(4 * np.finfo(float).eps, float(np.finfo(dtype).eps) / 2) * abs(raw) + 1e-13 * abs(centred)
+    return max(4 * np.finfo(float).eps, float(np.finfo(dtype).eps) / 2) * abs(raw) + ROUNDING * abs(centred)
 
 
 class Split(NamedTuple):

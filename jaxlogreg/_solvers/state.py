@@ -29,12 +29,16 @@ class Method:
 
 
 class Trust(enum.IntEnum):
-    """When a first-order estimate of the gap may declare convergence. It is blind to near-collinearity."""
+    """When a first-order estimate of the gap may declare convergence. It is blind to near-collinearity, so
+    each column's slope must be accounted for as well. Below `IF_ROUNDING`, a stronger stage follows."""
 
     NEVER = 0
-    # Only where the L1 penalty outweighs every slope, and so ends any move along such columns.
+    # Where the L1 penalty outweighs the slopes. The driver must then check that the columns are far apart.
     IF_FENCED = 1
-    ALWAYS = 2
+    # Where the slopes are no more than rounding, or a penalty leaves them little to gain.
+    IF_ROUNDING = 2
+    # For a point that is only a start.
+    ALWAYS = 3
 
 
 class Limits(NamedTuple):

@@ -94,23 +94,34 @@ def verdict(
         # slope.
         rounding = jnp.finfo(proposal.direction.dtype).eps * abs(objective) / 64
         is_hidden = proposal.singular & (limits.final > 0) & (decrement > rounding)
-        proven = guessed = settled & (margin * decrement <= allowed) & ~is_hidden
+        proven, is_spent = settled & (margin * decrement <= allowed) & ~is_hidden, False
     else:
-        # A bound far below the estimate has underflowed.
-        proven = jnp.maximum(2 * proposal.bound, decrement / 100) <= allowed
-        # Where nothing fences a gap in and no Hessian will follow, ask for more, if the precision allows.
-        is_alone = (limits.trust == Trust.ALWAYS) & ~jnp.asarray(proposal.fenced) & (limits.tol < 1e-6)
-        margin = jnp.where(is_alone, jnp.maximum(1e13 * limits.tol, 1e3), 1e3)
-        margin = jnp.where(jnp.isfinite(proposal.bound), 1e6, margin)
-        guessed = settled & (margin * decrement <= allowed)
+        proven, is_spent = _without_hessian(limits, allowed, proposal, settled)
     status = jnp.where(state.steps >= limits.max_steps, Status.MAX_STEPS, RUNNING)
-    status = jnp.where(guessed | jnp.isnan(decrement), Status.STALLED, status)
-    is_trusted = limits.trust >= jnp.where(proposal.fenced, Trust.IF_FENCED, Trust.ALWAYS)
-    status = jnp.where(proven | (guessed & is_trusted), Status.CONVERGED, status)
+    status = jnp.where(is_spent | jnp.isnan(decrement), Status.STALLED, status)
+    status = jnp.where(proven, Status.CONVERGED, status)
     # The curvature of so small an objective is lost under the least that a solve adds, which hides the gap.
     is_tiny = (objective != 0) & (abs(objective) < 1e9 * least_curvature(proposal.direction.dtype))
     status = jnp.where((status == Status.CONVERGED) & is_tiny, Status.STALLED, status)
     return jnp.where(_runs_away(objective, proposal, motion) & (limits.detect > 0), Status.SEPARATED, status)
+
+
+def _without_hessian(
+    limits: Limits, allowed: Array, proposal: Proposal, settled: Array
+) -> tuple[Array, Array]:
+    """Whether members have converged, and whether this method can do no more for them."""
+    assert proposal.bounds is not None
+    decrement, (*bounds, blur) = proposal.decrement, proposal.bounds
+    # A bound far below the estimate has underflowed.
+    proven = jnp.maximum(2 * bounds[0], decrement / 100) <= allowed
+    trusted = jnp.select([limits.trust == level for level in range(len(bounds))], bounds)
+    guessed = settled & (1e3 * decrement <= allowed) & (2 * trusted <= allowed)
+    # A bound that is within reach is worth a few more steps before the next stage.
+    margin = jnp.where(jnp.isfinite(trusted), 1e6, 1e3)
+    hands_on = settled & (margin * decrement <= allowed) & (limits.trust < Trust.IF_ROUNDING)
+    # Once large terms cancel in the logits, the line search sees only their rounding.
+    is_blurred = (blur > 100 * jnp.finfo(blur.dtype).eps ** 0.8) & (100 * decrement < blur)
+    return proven | guessed, hands_on | is_blurred
 
 
 def give_up(state: State, status: Array) -> Array:

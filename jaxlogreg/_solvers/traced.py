@@ -11,7 +11,7 @@ from jaxlogreg._objective import Members, members_of
 from jaxlogreg._solvers import fixed_set, schedule
 from jaxlogreg._solvers.plan import Stage, stages_for
 from jaxlogreg._solvers.start import finish, starting_points
-from jaxlogreg._solvers.state import RUNNING, State, initial_state
+from jaxlogreg._solvers.state import RUNNING, State, Trust, initial_state
 from jaxlogreg._solvers.step import minimize, total_value
 from jaxlogreg._solvers.workspace import Workspace, lay_out
 from jaxlogreg._task import Settings, Solution, Status, Task, Trail
@@ -28,6 +28,8 @@ class _Driver:
 
     def run(self, stage: Stage, members: Members, state: State, passes: float) -> State:
         limits = stage.limits(self.tol, self.settings.max_steps, passes)._replace(final=True)
+        # Nothing here can check how far apart the columns are.
+        limits = limits._replace(trust=Trust.IF_ROUNDING) if stage.trust else limits
         vector = jnp.array(limits, widest_float())
         solve = functools.partial(minimize, stage.method, self.objective, self.leverage)
         if len(state.theta) <= stage.most_members:

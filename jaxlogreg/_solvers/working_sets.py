@@ -144,7 +144,12 @@ class _Sets:
         driver.begin(index, solution.theta[place])
         found = driver.complete()
         solution.theta[place] = found.theta[index]
-        solution.write(index, jax.tree.map(lambda field: field[index], found._replace(theta=None)))
+        assert solution.at_stake is not None and found.at_stake is not None
+        solution.at_stake[index] = False
+        solution.at_stake[*place[:2], columns] = found.at_stake[index]
+        solution.write(
+            index, jax.tree.map(lambda field: field[index], found._replace(theta=None, at_stake=None))
+        )
         if len(columns) == self.task.X.shape[1] and not self.unsolved:
             return index[:0]
         outside = self._check(index, columns, driver.task)

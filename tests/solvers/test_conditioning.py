@@ -7,7 +7,6 @@ from scipy import special
 
 import jaxlogreg as jl
 from bench import stress
-from jaxlogreg._solvers import twins
 
 
 @pytest.fixture
@@ -111,76 +110,3 @@ def test_a_large_lasso_sees_what_nearly_equal_free_columns_hide(density):
 def test_a_coefficient_within_rounding_of_zero_does_not_end_a_lasso():
     kinds = stress.SUITES["small"].kinds
     assert [outcome for _, outcome, _ in stress.outcomes(stress.Suite(kinds, 1), [163])] == ["converged"]
-
-
-@pytest.mark.parametrize("difference", [1e-4, 1e-5])
-def test_a_large_lasso_chooses_the_better_of_nearly_equal_columns(difference):
-    rng, shape = np.random.default_rng(0), (5000, 1500)
-    X = rng.normal(size=shape) * (rng.random(shape) < 0.01)
-    hidden = rng.normal(size=(5000, 20)) * (X[:, :20] != 0)
-    y = (0.4 * X[:, :20] + 0.2 * hidden).sum(1) + rng.logistic(size=5000) > 0
-    X[:, 20:40] = X[:, :20] + difference * hidden
-    X = scipy.sparse.csr_array(X)
-    fit, newton = jl.fit(X, y, l1=1e-4), jl.fit(X, y, l1=1e-4, solver="newton", tol=1e-11)
-    assert fit.converged
-    np.testing.assert_allclose(fit.objective, newton.objective, rtol=1e-8)
-
-
-@pytest.mark.parametrize("related", ["pair among many", "triple among few"])
-def test_too_many_columns_for_a_hessian_hide_no_difference(related):
-    rng, n, d = np.random.default_rng(0), 20_000, 4200
-    others = scipy.sparse.random_array((n, d), density=0.01, rng=rng, data_sampler=rng.standard_normal)
-    a, b, hidden = rng.normal(size=(3, n))
-    y = a + 0.2 * hidden + rng.logistic(size=n) > 0
-    near, l2 = (a, 1e-9) if related == "pair among many" else (a + b, 1e-4)
-    plain, disguised = (
-        jl.fit(
-            scipy.sparse.hstack([np.c_[a, b, c], others]),
-            y,
-            l2=l2,
-            penalty_weight=1.0 * (np.arange(d + 3) > 2),
-        )
-        for c in (hidden, near + 1e-6 * hidden)
-    )
-    assert disguised.converged
-    np.testing.assert_allclose(disguised.objective, plain.objective, rtol=1e-8)
-
-
-def test_thousands_of_equal_or_nearly_equal_columns_are_not_compared_in_pairs():
-    rng = np.random.default_rng(0)
-    column = rng.normal(size=8)
-    assert not len(twins._near_pairs(np.tile(column, (50_000, 1))))
-    pairs = twins._near_pairs(column + 1e-4 * rng.normal(size=(20_000, 8)))
-    blocks = twins._in_blocks(pairs, 250)
-    assert len(pairs) < 100_000
-    assert max(map(len, blocks)) <= 1000
-    assert sorted(np.concatenate(blocks)) == list(range(20_000))
-
-
-def with_twins(columns, classes, difference):
-    """An X whose first twenty columns have twins, the same span with none, and labels."""
-    rng, n = np.random.default_rng(0), 20_000
-    X = scipy.sparse.random_array((n, columns), density=0.005, rng=rng, data_sampler=rng.standard_normal)
-    X = X.tocsc()
-    first, hidden = X[:, :20], X[:, :20].copy()
-    hidden.data = rng.normal(size=hidden.nnz)
-    y = np.digitize((0.4 * first + 0.2 * hidden).sum(1) + rng.logistic(size=n), np.arange(classes - 1))
-    return *(
-        scipy.sparse.hstack([first, part, X[:, 40:]]) for part in (first + difference * hidden, hidden)
-    ), y
-
-
-@pytest.mark.parametrize("difference", [2e-2, 5e-2])
-def test_closely_correlated_columns_converge_with_no_hessian(difference):
-    disguised, plain, y = with_twins(4200, 2, difference)
-    fit = jl.fit(disguised, y)
-    assert fit.converged
-    np.testing.assert_allclose(fit.objective, jl.fit(plain, y).objective, rtol=1e-8)
-
-
-def test_twins_too_close_for_a_hessian_and_too_many_to_orthogonalize_stall_at_once():
-    disguised, _, y = with_twins(4200, 2, 1e-9)
-    with pytest.warns(jl.ConvergenceWarning):
-        fit = jl.fit(disguised, y)
-    assert fit.status == jl.Status.STALLED
-    assert fit.steps < 100

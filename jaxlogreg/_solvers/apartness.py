@@ -1,0 +1,72 @@
+"""Whether the columns of a lasso's solution are far from collinear. If they are not, weight can move between
+them at almost no curvature, and a first-order estimate of the gap misses what that would gain."""
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+from jaxtyping import Bool, Float
+
+from jaxlogreg._arrays import Array
+from jaxlogreg._blas import quiet_blas
+from jaxlogreg._design import matrix
+from jaxlogreg._task import Task
+
+# A column hides a gap if the others leave a share of its variance between these. Exact repeats hide none.
+_EXACT, _NEAR = 1e-13, 4e-4
+# Beyond this, more steps cost less than the check.
+_MOST_COLUMNS = 2048
+
+
+@np.errstate(all="ignore")
+def doubts(task: Task, at_stake: Bool[Array, "members C d"] | None) -> Bool[Array, " members"]:
+    """Whether each member may have a hidden gap."""
+    if at_stake is None or not at_stake.any():
+        return np.zeros(len(task.lane), bool)
+    if not task.has_plain_columns:
+        return at_stake.any((1, 2))
+    # A row's curvature is at most a quarter, and the penalty's is twice its strength.
+    weight, ridge = task.weight.mean(0), 8 * task.l2.min() * task.l2_weight.min(0)
+    is_flat = ridge <= (_NEAR * weight.max() * _squares(task.X) if ridge.any() else 0)
+    columns = np.flatnonzero(at_stake.any((0, 1)) & is_flat)
+
+    def each_doubt(sets: Bool[Array, "sets columns"]) -> Bool[Array, " sets"]:
+        union = np.flatnonzero(sets.any(0))
+        if not 1 < len(union) <= _MOST_COLUMNS:
+            return np.full(len(sets), len(union) > 1)
+        sketch = _sketch(matrix.take_columns(task.X, columns[union]), weight, task.model.fit_intercept)
+        left = _shares_left(sketch, ridge[columns[union]])
+        # Once columns span all the rows, each further one seems to repeat them exactly. Fewer tell more.
+        is_full = len(sketch) - 1 <= len(left) < len(union)
+        if is_full and len(sets) > 1:
+            return np.concatenate([each_doubt(half) for half in np.array_split(sets, 2)])
+        return np.full(len(sets), is_full or not (left > _NEAR).all())
+
+    with quiet_blas(len(columns) // 2):
+        return each_doubt(np.concatenate(at_stake[..., columns])).reshape(len(at_stake), -1).any(1)
+
+
+def _squares(X: matrix.Matrix) -> Float[Array, " d"]:
+    return (
+        np.bincount(X.indices, X.data**2, X.shape[1]) if matrix.is_sparse(X) else np.einsum("ij,ij->j", X, X)
+    )
+
+
+def _shares_left(sketch: Float[Array, "k m"], ridge: Float[Array, " m"]) -> Float[Array, " rank"]:
+    """What is left of each column's variance by those before it, with the exact repeats last and left out."""
+    unit = np.sqrt(np.einsum("km,km->m", sketch, sketch) + ridge)
+    sketch /= np.where(unit > 0, unit, 1)
+    gram = scipy.linalg.blas.dsyrk(1, sketch.T)
+    np.fill_diagonal(gram, unit > 0)
+    factor, _, rank, _ = scipy.linalg.lapack.dpstrf(gram, _EXACT, overwrite_a=True)
+    return factor.diagonal()[:rank] ** 2 if np.isfinite(unit).all() else np.zeros(1)
+
+
+def _sketch(X: matrix.Matrix, weight: Float[Array, " n"], is_centred: bool) -> Float[Array, "k m"]:
+    """Random sums of the weighted rows, which keep the angles between columns roughly as they are."""
+    rows, rng = np.flatnonzero(weight), np.random.default_rng(0)
+    sums = min(len(rows), 5 * X.shape[1] // 4 + 64)
+    entries = rng.choice([-1, 1], len(rows)) * np.sqrt(weight[rows])
+    mixing = scipy.sparse.csr_array((entries, (rng.permutation(len(rows)) % sums, rows)), (sums, len(weight)))
+    sketch = (mixing @ X).toarray() if matrix.is_sparse(X) else mixing @ X
+    sketch -= np.outer(mixing.sum(1), weight @ X * is_centred)
+    return sketch
