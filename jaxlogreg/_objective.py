@@ -20,6 +20,7 @@ from jaxlogreg._design import matrix
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.rows import Blocks, Rows, working_copy
 from jaxlogreg._design.statistics import column_reach, typical_row
+from jaxlogreg._model import link
 from jaxlogreg._model.likelihood import Likelihood
 from jaxlogreg._model.model import Model
 from jaxlogreg._model.penalty import lasso_penalty, ridge_penalty
@@ -28,6 +29,7 @@ from jaxlogreg._task import Task
 Thetas = Float[jax.Array, "members C p"]
 
 _SHORT_SUM = 8192
+_FEW_COLUMNS = 16
 
 
 def direct_loss(theta: Float[jax.Array, "C 1+d"], task: Task, member: Array = 0) -> Float[jax.Array, ""]:
@@ -157,6 +159,8 @@ class Objective:
         return 0 if self.basis is None else self.model.custom_penalty(self.basis.to_caller(theta))
 
     def data_hessian(self, lane: Array, theta: Thetas) -> Float[jax.Array, "members C p C p"]:
+        if self.model.likelihood.row_loss is None and theta.shape[2] <= _FEW_COLUMNS < theta.shape[1]:
+            return self.blocks.sum(lambda rows: self._softmax_hessian(rows, lane, theta)).astype(theta.dtype)
         upper = np.triu_indices(theta.shape[1])
         position = np.zeros(theta.shape[1:2] * 2, int)
         position[upper] = position.T[upper] = np.arange(len(upper[0]))
@@ -166,6 +170,20 @@ class Objective:
 
         grams = self.blocks.sum(lambda rows: rows.X.gram(self.per_row(weighted, rows, lane, theta)))
         return grams.astype(theta.dtype)[:, position].swapaxes(2, 3)
+
+    def _softmax_hessian(self, rows: Rows, lane: Array, theta: Thetas) -> Array:
+        """Between two classes, a row's curvature is minus the product of their probabilities. So one matrix
+        product serves all pairs, which is faster where they outnumber the pairs of columns."""
+        members, C, p = theta.shape
+
+        def roots(logits: Array, _: Array, weight: Array) -> Array:
+            return jnp.sqrt(weight).astype(logits.dtype) * link.softmax_moments(logits)[0]
+
+        columns = rows.X.apply(jnp.eye(p, dtype=theta.dtype))
+        factor = (self.per_row(roots, rows, lane, theta)[:, :, None] * columns).reshape(members, C * p, -1)
+        between = -jnp.einsum("min,mjn->mij", factor, factor).reshape(members, C, p, C, p)
+        within = rows.X.gram(self.spreads(rows, lane, theta))
+        return jnp.where(np.eye(C, dtype=bool)[:, None, :, None], within[:, :, :, None], between)
 
     def spreads(self, rows: Rows, lane: Array, theta: Thetas) -> Float[jax.Array, "members C n"]:
         """The weighted curvature of each row in each logit."""

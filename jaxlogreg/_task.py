@@ -51,6 +51,8 @@ class Task:
     start: Float[Array, "#members C 1+d"] | None
     model: Model = dataclasses.field(metadata={"static": True})
     path_length: int = dataclasses.field(default=1, metadata={"static": True})
+    # In a host task: the members whose objective the caller will see, if not all.
+    reported: Bool[Array, " members"] | None = None
 
     @property
     def has_plain_columns(self) -> bool:
@@ -63,7 +65,8 @@ class Task:
     def select(self, members: Array, start: Array | None = None) -> "Task":
         """Some of the members, each on its own."""
         lane, l1, l2 = self.lane[members], self.l1[members], self.l2[members]
-        return self.replace(lane=lane, l1=l1, l2=l2, start=start, path_length=1)
+        reported = None if self.reported is None else self.reported[members]
+        return self.replace(lane=lane, l1=l1, l2=l2, start=start, path_length=1, reported=reported)
 
     def lane_alone(self, members: Array) -> "Task":
         """Whole paths that share a lane, as a task with no other lane."""

@@ -41,6 +41,8 @@ class Solving(NamedTuple):
     progress: bool | None
     # The JAX key that shuffles minibatches.
     key: Array | None = None
+    # Where the caller will see a fit's objective, which takes a pass to give to its last digits.
+    reported: Array | None = None
 
 
 def refuse_unknown(verb: str, keywords: Collection[str], known: Collection[str]) -> None:

@@ -174,7 +174,7 @@ class Softmax(Likelihood):
         if self.row_loss is not None:
             return super().spreads(logits, y)
         # The variance of each class's indicator, in K operations a row where autodiff takes K * K.
-        return link.variances(logits)
+        return link.softmax_moments(logits)[1]
 
     def class_totals(self, y: Array, weight: Array) -> Array:
         if namespace(y, weight) is np:

@@ -10,6 +10,9 @@ from jaxlogreg._arrays import Array
 
 Pair = tuple[Array, Array]
 
+# Without this, XLA computes a row's total again for each class, in a loop that it cannot vectorize.
+_once = jax.lax.optimization_barrier
+
 
 @jax.custom_jvp
 def sigmoids(z: Array) -> Pair:
@@ -69,7 +72,7 @@ def _cross_entropies_jvp(primals: Pair, tangents: Pair) -> Pair:
 
 
 def _exponentials(z: Array, is_label: Array) -> tuple[Array, Array, Array, Array]:
-    top = _largest(z)
+    top = _once(_largest(z))
     each = jnp.exp(z - top)
     return top, each, _total(jnp.where(is_label, each, 0)), _total(jnp.where(is_label, 0, each))
 
@@ -85,18 +88,20 @@ def _over_classes(combine: Any, z: Array) -> Array:
 _total, _largest = (functools.partial(_over_classes, combine) for combine in (jnp.add, jnp.maximum))
 
 
-def variances(z: Array) -> Array:
-    """`p * (1 - p)` for the softmax over axis 0."""
-    each = jnp.exp(z - _largest(z))
-    # Subtracting the top class's 1 from the total would leave none of the others' digits.
-    others = _total(jnp.where(each < 1, each, 0)) + (_total((each == 1).astype(z.dtype)) - 1)
-    return each * jnp.where(each < 1, others + 1 - each, others) * (1 / (others + 1) ** 2)
+def softmax_moments(z: Array) -> Pair:
+    """`p` and `p * (1 - p)` for the softmax over axis 0."""
+    each = jnp.exp(z - _once(jax.lax.stop_gradient(_largest(z))))
+    p = _once(each * _once(1 / _total(each)))
+    # Subtracting a leading class from 1 would leave none of the others' digits.
+    leads = p > 0.75
+    return p, p * jnp.where(leads, _once(_total(jnp.where(leads, 0, p))), 1 - p)
 
 
 @jax.custom_jvp
 def _residuals(z: Array, is_label: Array) -> Array:
     _, each, own, others = _exponentials(z, is_label)
-    return jnp.where(is_label, -others, each) * (1 / (own + others))
+    others, inverse = _once((others, 1 / (own + others)))
+    return jnp.where(is_label, -others, each) * inverse
 
 
 @_residuals.defjvp

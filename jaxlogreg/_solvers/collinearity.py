@@ -32,8 +32,11 @@ _CANCELLING, _MOST_CANCELLING = 100, 1024
 
 def may_lose_digits(X: matrix.Matrix, theta: Float[Array, "members C 1+d"], tol: float) -> Bool[Array, " m"]:
     """Whether, on the first and last row, the terms of a logit are so large that their rounding matters."""
-    rows = abs(X[:: max(X.shape[0] - 1, 1)])
-    terms = rows @ abs(theta[..., 1:]).max(1).T
+    rows, coef = X[:: max(X.shape[0] - 1, 1)], theta[..., 1:]
+    if matrix.is_sparse(rows):
+        columns = np.unique(rows.indices)
+        rows, coef = rows[:, columns], coef[..., columns]
+    terms = abs(rows) @ abs(coef).max(1).T
     return terms.min(0) > max(tol, FINEST_TOL) ** 0.5 / _EPS
 
 

@@ -90,7 +90,10 @@ class Driver:
         task, (n, d) = self.task, self.task.X.shape
         if self.rough or n > _FEW_ROWS or task.model.is_custom or not matrix.is_in_memory(task.X):
             return
-        work = len(task.lane) * task.model.likelihood.outputs * (matrix.entry_count(task.X) + 100 * (n + d))
+        members = len(task.lane)
+        if task.reported is not None:
+            members, index = task.reported.sum(), index[task.reported[index]]
+        work = members * task.model.likelihood.outputs * (matrix.entry_count(task.X) + 100 * (n + d))
         if len(index) and work < _LITTLE_WORK:
             self.solution.objective[index] = host_values(task, index, self.solution.theta[index])
 

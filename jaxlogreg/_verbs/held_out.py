@@ -38,7 +38,8 @@ def validate_folds(
     shape, n = layout_of(problem, l1, l2).shape, problem.X.shape[0]
     # The last lane is all rows.
     train = np.concatenate([folds.train, np.ones((1, n), bool)]).reshape(-1, *[1] * len(shape), n)
-    fits = run(problem.replace(weight=train * problem.weight), l1, l2, solving)
+    reported = (np.arange(len(train)) == len(folds.train)).reshape(train.shape[:-1])
+    fits = run(problem.replace(weight=train * problem.weight), l1, l2, solving._replace(reported=reported))
     status, params = np.asarray(fits.status), Params(*(np.asarray(part)[:-1] for part in fits.params))
     # A failed member's NaN must not reach a caller's scoring function.
     finite = Params(*map(np.nan_to_num, params)) if status.any() else params

@@ -34,6 +34,8 @@ def run(problem: Problem, l1: Array, l2: Array, solving: Solving, progress: Prog
     bar = Progress(members, solving.progress) if progress is None else contextlib.nullcontext(progress)
     with bar as progress, numerics(problem.host):
         task, layout = task_for(problem, l1, l2, solving.start)
+        if problem.host and solving.reported is not None:
+            task = task.replace(reported=layout.flatten(solving.reported))
         solution = solve(task, solving.tol, solving.settings, progress, problem.host, solving.key)
         return fit_of(problem, task, layout, solution)
 

@@ -54,7 +54,7 @@ def solve(estimator: Any, problem: Problem, alpha: Any, ratio: Any, init: Params
     def to_gap(gap: float, start: Params | None) -> Fit:
         steps, progress = max(estimator.max_iter, _STEPS), bool(estimator.verbose)
         keywords = {"tol": gap, "max_steps": steps, "init": start, "progress": progress}
-        return run(problem, l1, l2, read_solving(problem, keywords))
+        return run(problem, l1, l2, read_solving(problem, keywords)._replace(reported=np.False_))
 
     # scikit-learn's tolerance bounds the gradient, and the gap goes as its square.
     gap = min(max(estimator.tol**2, _TIGHTEST), _LOOSEST)
