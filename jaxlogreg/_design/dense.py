@@ -80,9 +80,10 @@ def dense_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.
     n, rows, p = len(X), shape[0] * shape[1], shape[2]
     if namespace(X) is not np:
         # Joining and then padding would make two copies.
-        empty = jnp.zeros((rows, p), dtype).at[:n, 0].set(basis.ones)
         columns = shifted(X, basis.centre, basis.scale).astype(dtype)
-        return Dense(jax.lax.dynamic_update_slice(empty, columns, (0, 1)).reshape(shape))
+        columns = jnp.pad(columns, [(0, rows - n), (1, p - 1 - X.shape[1])])
+        is_intercept = (jnp.arange(rows) < n)[:, None] & (jnp.arange(p) == 0)
+        return Dense(jnp.where(is_intercept, basis.ones, columns).astype(dtype).reshape(shape))
     out = aligned_zeros((rows, p), dtype)
     list(in_threads(lambda part: fill(out[part], X[part], basis), list(row_slices(X, 4 * _BLOCK_ENTRIES))))
     return Dense(out.reshape(shape))

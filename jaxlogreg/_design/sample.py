@@ -8,6 +8,8 @@ from jaxtyping import Float
 from jaxlogreg._design.rows import Blocks, Rows
 
 _GOLDEN = (np.sqrt(5) - 1) / 2
+# It divides the rows of any block.
+_RUN = 32
 
 
 @jax.jit
@@ -31,8 +33,14 @@ def draw(blocks: Blocks, score: Float[jax.Array, " n"], size: int) -> Blocks:
     expected = jnp.nan_to_num(score)
     for _ in range(3):
         expected = jnp.minimum(expected * (size / expected.sum()), 2)
-    cumulative = jnp.cumsum(expected)
+    cumulative = _cumulative(expected)
     points = (np.arange(size) + (np.arange(1, size + 1) * _GOLDEN) % 1).astype(score.dtype)
     index = jnp.searchsorted(cumulative, points).clip(max=len(score) - 1)
     drawn = (points < cumulative[-1]) & (expected[index] > 0)
     return blocks.take(index, jnp.where(drawn, 1 / expected[index], 0))
+
+
+def _cumulative(values: Float[jax.Array, " n"]) -> Float[jax.Array, " n"]:
+    """Within short runs, a product with a triangle is several times faster than XLA's `cumsum`."""
+    within = values.reshape(-1, _RUN) @ np.triu(np.ones((_RUN, _RUN), values.dtype))
+    return (within + (jnp.cumsum(within[:, -1]) - within[:, -1])[:, None]).ravel()

@@ -85,7 +85,7 @@ def column_reach(X: Matrix, centre: Array) -> Array:
         low, high = zip(*in_threads(_extremes, [part for _, part in row_parts(X, 1 << 20)]), strict=True)
         reach = np.maximum(np.max(high, 0) - centre, centre - np.min(low, 0))
     else:
-        reach = abs(X - centre).max(0)
+        reach = jnp.maximum(X.max(0) - centre, centre - X.min(0))
     return xp.where(reach > 0, reach, 1)
 
 

@@ -125,7 +125,9 @@ class Sigmoid(Likelihood):
         return y * if_positive + (1 - y) * if_negative
 
     def class_totals(self, y: Array, weight: Array) -> Array:
-        return namespace(y, weight).stack([(weight * (1 - y)).sum(-1), (weight * y).sum(-1)], -1)
+        if namespace(y, weight) is np:
+            return np.array([np.vecdot(weight, 1 - y), np.vecdot(weight, y)]).T
+        return jnp.stack([(weight * (1 - y)).sum(-1), (weight * y).sum(-1)], -1)
 
     def by_class(self, values: Array, y: Array) -> Array:
         return values[..., :1] * (1 - y) + values[..., 1:] * y
