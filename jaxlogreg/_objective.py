@@ -55,7 +55,8 @@ def _weighted_sum(likelihood: Likelihood, logits: Array, y: Array, weight: Array
     if likelihood.row_loss is not None:
         # A caller's loss may be infinite on a row that has no weight.
         losses = jnp.where((weight == 0) & ~jnp.isfinite(losses), 0, losses)
-    terms = weight * losses
+    # Fused with a float64 sum, float32 losses would be computed half as many at a time.
+    terms = weight * (losses if losses.dtype == weight.dtype else jax.lax.optimization_barrier(losses))
     if terms.dtype != np.float64 and run > 1:
         # Under a caller's `jit`, XLA would hand a sum, and all that feeds it, to a slow library.
         terms = terms.reshape(-1, run) @ jnp.ones(run, terms.dtype)
