@@ -1,7 +1,7 @@
 """A sparse working copy: X by rows and by columns, each padded to runs of equal length.
 
-For one or two vectors, gathering runs and adding them by owner is several times faster than any of JAX's
-sparse products. For more, `BCSR` on the same arrays is, as long as the vectors come in eights.
+For a few vectors, gathering runs and adding them by owner is several times faster than any of JAX's sparse
+products. For more, `BCSR` on the same arrays is, as long as the vectors come in eights.
 """
 
 import functools
@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO, BCSR
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, aligned_zeros, apart, bucket, in_threads, pad_to
+from jaxlogreg._arrays import Array, aligned_zeros, apart, bucket, in_threads, on_cpu, pad_to
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.dense import Dense
 from jaxlogreg._design.entries import order_by
@@ -21,6 +21,8 @@ from jaxlogreg._design.matrix import Matrix, shifted, with_values
 
 _RUN = 8
 _GRAM_COLUMNS = 32
+# XLA does not vectorize a gather of fewer vectors. With more, or more runs, their sums take too much memory.
+_LEAST_VECTORS, _MOST_VECTORS, _MOST_RUNS = 16, 32, 1 << 20
 
 
 class Runs(NamedTuple):
@@ -37,28 +39,32 @@ class Runs(NamedTuple):
 
     def times(self, vectors: Float[jax.Array, "*batch m"]) -> Float[jax.Array, "*batch owners"]:
         flat, owners = vectors.reshape(-1, vectors.shape[-1]).astype(self.value.dtype), len(self.pointer) - 1
+        width = -(-len(flat) // 8) * 8
         if len(flat) <= 2:
             sums = jnp.stack([apart(Runs._gathered)(self, vector) for vector in flat])
+        elif on_cpu() and width <= _MOST_VECTORS and len(self.owner) <= _MOST_RUNS:
+            sums = apart(Runs._gathered)(self, _side_by_side(flat, max(width, _LEAST_VECTORS))).T
         else:
             matrix = BCSR(
                 (self.value.ravel(), self.source.ravel(), self.pointer), shape=(owners, flat.shape[1])
             )
-            sums = (matrix @ apart(_in_eights)(flat)).T[: len(flat)]
-        return sums.reshape(*vectors.shape[:-1], owners)
+            sums = (matrix @ _side_by_side(flat, width)).T
+        return jax.lax.optimization_barrier(sums[: len(flat)]).reshape(*vectors.shape[:-1], owners)
 
-    def _gathered(self, vector: Array) -> Array:
+    def _gathered(self, table: Float[jax.Array, "m *width"]) -> Float[jax.Array, "owners *width"]:
         terms = (
-            self.value[:, k]
-            * vector.at[self.source[:, k]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            self.value[:, k, *[None] * (table.ndim - 1)]
+            * table.at[self.source[:, k]].get(mode="promise_in_bounds", wrap_negative_indices=False)
             for k in range(_RUN)
         )
+        of_runs = jax.lax.optimization_barrier(functools.reduce(jnp.add, terms))
         return jax.ops.segment_sum(
-            functools.reduce(jnp.add, terms), self.owner, len(self.pointer) - 1, indices_are_sorted=True
+            of_runs, self.owner, len(self.pointer) - 1, indices_are_sorted=True, mode="promise_in_bounds"
         )
 
 
-def _in_eights(vectors: Float[jax.Array, "k m"]) -> Float[jax.Array, "m padded"]:
-    return pad_to(vectors, -(-len(vectors) // 8) * 8, 0).T
+def _side_by_side(vectors: Float[jax.Array, "k m"], width: int) -> Float[jax.Array, "m width"]:
+    return jax.lax.optimization_barrier(pad_to(vectors, width, 0).T)
 
 
 class Sparse(NamedTuple):
