@@ -109,7 +109,7 @@ def apart[T](function: Callable[..., T], as_one_kernel: bool = False) -> Callabl
     return lambda *arguments: set_xla_metadata(jitted(*arguments), inlineable="false", **marks)
 
 
-def quick_jit(*static: str) -> Callable[[Callable], Callable]:
+def quick_jit(*static: str, splits_loops: bool = False) -> Callable[[Callable], Callable]:
     """`jax.jit` for host calls, without the compiler passes that cost seconds and gain these programs
     nothing."""
 
@@ -121,9 +121,11 @@ def quick_jit(*static: str) -> Callable[[Callable], Callable]:
                 "xla_cpu_prefer_vector_width": 512,
                 # The library's products are fast. Its sums take several times as long as compiled loops.
                 "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-                # Waking a thread takes longer than most loops here, and a sum in stages is not vectorized.
-                "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+                # A sum in stages is not vectorized.
+                "xla_disable_hlo_passes": "tree_reduction_rewriter",
             }
+            # Waking a thread takes longer than most loops here.
+            options["xla_disable_hlo_passes"] += "" if splits_loops else ",cpu-parallel-task-assigner"
             # On a GPU, generating and timing kernels for the products takes seconds and gains nothing.
             options = options if is_cpu else {"xla_gpu_enable_triton_gemm": False}
             return jax.jit(function, static_argnames=static, compiler_options=options)

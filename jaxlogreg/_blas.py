@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import math
 import threading
 from typing import Any
 
+import scipy.sparse
 import threadpoolctl
 
 # With more parameters than this, a factorization gains from BLAS's own threads.
 _MOST_PARAMETERS = 512
+_MOST_ENTRIES = 1 << 22
 
 
 @functools.cache
@@ -39,6 +42,12 @@ class _Limit:
 
 
 _LIMIT = _Limit()
+
+
+def quiet_blas_for(X: Any) -> contextlib.AbstractContextManager:
+    """Only a large dense X has products that gain as much."""
+    is_large = not scipy.sparse.issparse(X) and math.prod(X.shape) > _MOST_ENTRIES
+    return quiet_blas(min(X.shape) if is_large else 0)
 
 
 def quiet_blas(parameters: int) -> contextlib.AbstractContextManager:

@@ -7,7 +7,6 @@ import scipy.sparse
 from jaxtyping import Bool, Float
 
 from jaxlogreg._arrays import Array
-from jaxlogreg._blas import quiet_blas
 from jaxlogreg._design import matrix
 from jaxlogreg._task import Task
 
@@ -41,8 +40,7 @@ def doubts(task: Task, at_stake: Bool[Array, "members C d"] | None) -> Bool[Arra
             return np.concatenate([each_doubt(half) for half in np.array_split(sets, 2)])
         return np.full(len(sets), is_full or not (left > _NEAR).all())
 
-    with quiet_blas(len(columns) // 2):
-        return each_doubt(np.concatenate(at_stake[..., columns])).reshape(len(at_stake), -1).any(1)
+    return each_doubt(np.concatenate(at_stake[..., columns])).reshape(len(at_stake), -1).any(1)
 
 
 def _squares(X: matrix.Matrix) -> Float[Array, " d"]:

@@ -25,12 +25,11 @@ _NARROW_TOL = 1e-9
 _ROUGH_TOL = 1e-2
 # A zero whose slope is this share of its L1 strength may belong in the solution.
 _ENTERING = 0.999
-_FEW_ROWS, _LITTLE_WORK = 1 << 16, 2e8
+_FEW_ROWS, _FEW_ENTRIES, _LITTLE_WORK = 1 << 16, 1 << 16, 2e8
 _CONVERGED, _MAX_STEPS, _STALLED, _SEPARATED, _INVALID = map(int, Status)
 
 
-@quick_jit("method")
-def minimize_packed(
+def _minimize(
     method: Method, objective: Objective, sampling: tuple, members: Members, packed: Packed, limits: Array
 ) -> tuple[Packed, Array]:
     leverage, scores = sampling
@@ -38,6 +37,11 @@ def minimize_packed(
         method, objective, leverage, scores, members, packed.unpack(), limits
     )
     return pack(state), scores
+
+
+minimize_packed = quick_jit("method")(_minimize)
+# A pass over a large sparse X is a few long loops, which are worth splitting between threads.
+_minimize_sparse = quick_jit("method", splits_loops=True)(_minimize)
 
 
 class Request(NamedTuple):
@@ -176,7 +180,10 @@ class Driver:
             scores = (
                 np.broadcast_to(leverage / leverage.sum(), shape) if self._scores is None else self._scores
             )
-        solve = functools.partial(minimize_packed, stage.method, objective, (leverage, scores))
+        is_long = matrix.is_sparse(self.task.X) and self.task.X.nnz > _FEW_ENTRIES
+        solve = functools.partial(
+            _minimize_sparse if is_long else minimize_packed, stage.method, objective, (leverage, scores)
+        )
         tol = max(self.tol, _NARROW_TOL) if stage.narrow else self.tol
         device = jax.default_device.value
 

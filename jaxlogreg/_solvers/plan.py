@@ -113,6 +113,6 @@ def _narrow_stages(costs: Costs, is_path: bool) -> list[Stage]:
         # A method runs for about as long as the next would take to get started.
         upgrade = costs.refresh(following) / costs.one_pass
         budget = max(upgrade, 10) * (3 if following.curvature == "full" else 1)
-        trust = Trust.NEVER if has_hessian and upgrade <= 100 else Trust.IF_FENCED
+        trust = Trust.NEVER if has_hessian and not costs.lasso and upgrade <= 100 else Trust.IF_FENCED
         stages.append(_stage(costs, method, True, budget, trust))
     return [*stages, _stage(costs, last, True, 60 if has_hessian else math.inf)]

@@ -5,7 +5,7 @@ import functools
 import jax
 
 from jaxlogreg._arrays import Array
-from jaxlogreg._blas import quiet_blas
+from jaxlogreg._blas import quiet_blas_for
 from jaxlogreg._design import device
 from jaxlogreg._design.matrix import entry_count, is_in_memory
 from jaxlogreg._design.mesh import with_automatic_axes
@@ -51,5 +51,5 @@ def _solve(
     # With few rows, the solvers work on about as few columns.
     entries = min(entry_count(task.X), task.X.shape[0] ** 2) * task.model.likelihood.outputs * len(task.lane)
     # A caller's function may hold arrays on the accelerator.
-    with quiet_blas(min(task.X.shape)), device.suited_to(entries, is_pinned=task.model.is_custom):
+    with quiet_blas_for(task.X), device.suited_to(entries, is_pinned=task.model.is_custom):
         return solve_safely(task, float(tol), settings, progress)

@@ -144,7 +144,8 @@ class _Sets:
         driver.begin(index, solution.theta[place])
         found = driver.complete()
         solution.theta[place] = found.theta[index]
-        assert solution.at_stake is not None and found.at_stake is not None
+        assert solution.at_stake is not None
+        assert found.at_stake is not None
         solution.at_stake[index] = False
         solution.at_stake[*place[:2], columns] = found.at_stake[index]
         solution.write(

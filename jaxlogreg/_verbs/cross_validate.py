@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
-from jaxlogreg._blas import quiet_blas
+from jaxlogreg._blas import quiet_blas_for
 from jaxlogreg._boundary.checks import refuse_traced
 from jaxlogreg._boundary.columns import require_aligned
 from jaxlogreg._boundary.errors import SeparationError
@@ -68,18 +68,16 @@ def cross_validate(
     require_aligned(X=X, y=y, folds=folds, groups=groups)
     sign, problem = loss_sign(scoring), read_problem(X, y, keywords)
     solving = read_solving(problem, {**keywords, "seed": seed})
-    method = _method_for(problem, folds, groups, seed)
-    grid = read_grid(problem, l1, "auto" if l1 is None and l2 is None else l2)
-
-    def validate(grid: Grid) -> HeldOut:
-        with quiet_blas(min(problem.X.shape)):
-            return method(grid.problem, grid.l1, grid.l2, solving, scoring)
-
-    held_out = _extended(validate, grid, sign)
-    best, one_se = _choices(held_out, grid, sign)
-    if problem.host:
-        warn_of_failures(held_out.status)
-    return _result(held_out, best, one_se, scoring, problem.host)
+    with quiet_blas_for(problem.X):
+        method = _method_for(problem, folds, groups, seed)
+        grid = read_grid(problem, l1, "auto" if l1 is None and l2 is None else l2)
+        held_out = _extended(
+            lambda grid: method(grid.problem, grid.l1, grid.l2, solving, scoring), grid, sign
+        )
+        best, one_se = _choices(held_out, grid, sign)
+        if problem.host:
+            warn_of_failures(held_out.status)
+        return _result(held_out, best, one_se, scoring, problem.host)
 
 
 def _result(

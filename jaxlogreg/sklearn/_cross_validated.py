@@ -9,6 +9,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
+from jaxlogreg._blas import quiet_blas_for
 from jaxlogreg._boundary.checks import as_count
 from jaxlogreg._boundary.problem import Problem
 from jaxlogreg._verbs.folds import Folds, from_splitter
@@ -103,7 +104,8 @@ random_state, n_jobs
         for_splitter, for_scorer = self._routed("fit", **params)
         folds = self._folds(problem, for_splitter)
         theta, steps, status = self._fit_folds(problem, folds)
-        self.scores_: Any = held_out_scores(self._scoring(), problem, folds.tests, theta, for_scorer)
+        with quiet_blas_for(problem.X):
+            self.scores_: Any = held_out_scores(self._scoring(), problem, folds.tests, theta, for_scorer)
         self.coefs_paths_: Any = np.roll(theta, -1, -1) if self.fit_intercept else theta[..., 1:]
         self.n_iter_, self.solver_ = np.maximum(steps, 1).astype(np.int32), "auto"
         warn_of_failures(status, self._choose(problem, theta))
