@@ -5,7 +5,7 @@ import functools
 import jax
 
 from jaxlogreg._arrays import Array
-from jaxlogreg._blas import quiet_blas_for
+from jaxlogreg._blas import quiet_blas, quiet_blas_for
 from jaxlogreg._design import device
 from jaxlogreg._design.matrix import entry_count, is_in_memory
 from jaxlogreg._design.mesh import with_automatic_axes
@@ -50,6 +50,8 @@ def _solve(
         return solve_recorded(task, float(tol), settings)
     # With few rows, the solvers work on about as few columns.
     entries = min(entry_count(task.X), task.X.shape[0] ** 2) * task.model.likelihood.outputs * len(task.lane)
+    # A working set's products are small, and come between the solver's rounds.
+    quiet = quiet_blas(0) if task.model.has_lasso else quiet_blas_for(task.X)
     # A caller's function may hold arrays on the accelerator.
-    with quiet_blas_for(task.X), device.suited_to(entries, is_pinned=task.model.is_custom):
+    with quiet, device.suited_to(entries, is_pinned=task.model.is_custom):
         return solve_safely(task, float(tol), settings, progress)
