@@ -6,6 +6,7 @@ python -m bench.stress float32 sparse   # other ways through the solvers
 
 import argparse
 import collections
+import functools
 import itertools
 import sys
 import time
@@ -13,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
@@ -36,6 +38,17 @@ def single(case: Case, as_matrix: Callable = np.asarray, **keywords: object) -> 
 
 def in_float32(case: Case) -> Fits:
     yield from single(case._replace(X=case.X.astype(np.float32).astype(float)), jnp.asarray)
+
+
+@functools.partial(jax.jit, static_argnames="classes")
+def _traced_fit(X: jax.Array, y: jax.Array, weight: jax.Array, classes: int) -> jl.Fit:
+    return jl.fit(X, y, sample_weight=weight, classes=range(classes))
+
+
+def under_jit(case: Case) -> Fits:
+    """In float32, with no penalty."""
+    case, keywords = case._replace(X=case.X.astype(np.float32).astype(float)), case.keywords
+    yield case, _traced_fit(case.X, case.y, keywords["sample_weight"], len(keywords["classes"]))
 
 
 def along_path(case: Case) -> Fits:
@@ -73,6 +86,7 @@ SUITES = {
     "float32": Suite(
         _kinds((2, 3), _PLAIN, digits=2, rows=(200, 200), columns=(7, 7)), 300, in_float32, 1e-5
     ),
+    "jit": Suite(_kinds((2, 3), ("none",), digits=2, rows=(100, 100), columns=(6, 6)), 600, under_jit, 1e-5),
     "lbfgs": Suite(_kinds((2, 3), ("none", "l2"), **_MEDIUM), 300, lambda case: single(case, solver="lbfgs")),
     "paths": Suite(_kinds((2, 3), ("l2", "l1"), **_MEDIUM), 100, along_path),
     "tall": Suite(_kinds((2,), _PLAIN, rows=(12_300, 12_400), columns=(32, 39)), 60),

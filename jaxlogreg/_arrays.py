@@ -99,6 +99,13 @@ def one_at_a_time[T](function: Callable[..., T]) -> Callable[..., T]:
     return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
 
 
+def only_if[T](condition: Array, function: Callable[[T], T], value: T) -> T:
+    """A loop of at most one turn. Under `vmap` a `cond` would always run, on a copy of X for each member."""
+    return jax.lax.while_loop(
+        lambda carry: carry[1], lambda carry: (function(carry[0]), jnp.asarray(False)), (value, condition)
+    )[0]
+
+
 def apart[T](function: Callable[..., T], as_one_kernel: bool = False) -> Callable[..., T]:
     """Keep XLA from fusing a function with the work before it, which it might repeat inside.
 

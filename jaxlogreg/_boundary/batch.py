@@ -102,10 +102,12 @@ def task_for(problem: Problem, l1: Array, l2: Array, start: Array | None = None)
 def _model_for(problem: Problem, l1: Array, l2: Array) -> Model:
     """The model, with what the strengths rule out. A traced one rules out nothing."""
     weight = problem.penalty_weight
+    is_surely_free = not (is_traced(l1, l2) or (l1 + l2).all()) or not (is_traced(weight) or weight.all())
     return dataclasses.replace(
         problem.model,
         has_lasso=is_traced(l1) or bool(np.count_nonzero(l1)),
-        has_free_columns=is_traced(l1, l2, weight) or not ((l1 + l2).all() and weight.all()),
+        has_free_columns=is_surely_free or is_traced(l1, l2, weight),
+        is_surely_free=is_surely_free,
     )
 
 

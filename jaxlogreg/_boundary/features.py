@@ -1,6 +1,5 @@
 """Reading X into a `Matrix`."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -50,11 +49,6 @@ def read_features_like(X: Any, columns: Columns | None, d: int, check_finite: bo
     if check_finite:
         require_finite(X, columns)
     return X
-
-
-def gather_columns(pieces: Iterable[Any]) -> Columns:
-    """The encoding of data frames that are pieces of one table, to pass to `read_features_like`."""
-    return encoding.gather_columns(pieces)
 
 
 def _refuse_ambiguous(columns: Columns) -> None:

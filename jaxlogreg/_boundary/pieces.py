@@ -14,13 +14,14 @@ import scipy.sparse
 from jaxlogreg._boundary.checks import as_floats, per_row
 from jaxlogreg._boundary.classes import are_numbers
 from jaxlogreg._boundary.columns import Columns, require_aligned
-from jaxlogreg._boundary.features import gather_columns, is_frame, read_features, read_features_like
+from jaxlogreg._boundary.features import is_frame, read_features, read_features_like
 from jaxlogreg._boundary.labels import categories_of, label_array
 from jaxlogreg._design.chunks import Chunks
 from jaxlogreg._design.matrix import Matrix, is_sparse, on_host
 from jaxlogreg._design.parts import streamed_dtype
 from jaxlogreg._design.stream import Sparsity, Stream
 from jaxlogreg._solvers.progress import Progress
+lazy from jaxlogreg._boundary.encoding import gather_columns
 
 _SAME_ROWS = (
     "make_iterator must start afresh on each call, and yield the same rows in the same order: "

@@ -47,19 +47,27 @@ class Dense(NamedTuple):
 
     def gram(self, weight: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p p"]:
         X, (n, p) = self.matrix, self.matrix.shape
-        flat = weight.reshape(-1, n).astype(self.dtype)
-        if len(flat) == 1:
-            grams = (flat * X.T) @ X
-        elif len(flat) >= 4 * p and n * p * p <= 8 * _BLOCK_ENTRIES:
-            # Many small Grams run faster as one product with each row's outer product.
-            grams = flat @ (X[:, :, None] * X[:, None, :]).reshape(n, -1)
-        elif len(flat) * n * p <= _BLOCK_ENTRIES:
-            grams = (flat[:, None, :] * X.T).reshape(-1, n) @ X
-        elif len(flat) >= p / 2:
-            grams = jax.lax.map(lambda column: flat @ (column[:, None] * X), X.T).swapaxes(0, 1)
-        else:
-            grams = jax.lax.map(lambda row: (row * X.T) @ X, flat)
-        return grams.reshape(*weight.shape[:-1], p, p)
+        if weight.size < 4 * p * n or n * p * p > 8 * _BLOCK_ENTRIES:
+            return grams(X.T, weight)
+        # Many small Grams run faster as one product with each row's outer product.
+        outer = (X[:, :, None] * X[:, None, :]).reshape(n, -1)
+        return (weight.reshape(-1, n).astype(self.dtype) @ outer).reshape(*weight.shape[:-1], p, p)
+
+
+def grams(
+    columns: Float[jax.Array, "p n"], weight: Float[jax.Array, "*batch n"]
+) -> Float[jax.Array, "*batch p p"]:
+    p, n = columns.shape
+    flat = weight.reshape(-1, n).astype(columns.dtype)
+    if len(flat) == 1:
+        products = (flat * columns) @ columns.T
+    elif flat.size * p <= 2 * _BLOCK_ENTRIES:
+        products = (flat[:, None] * columns).reshape(-1, n) @ columns.T
+    elif len(flat) >= p / 2:
+        products = jax.lax.map(lambda column: flat @ (column * columns).T, columns).swapaxes(0, 1)
+    else:
+        products = jax.lax.map(lambda row: (row * columns) @ columns.T, flat)
+    return products.reshape(*weight.shape[:-1], p, p)
 
 
 def block_shape(n: int, p: int) -> tuple[int, int]:

@@ -33,4 +33,8 @@ def suited_to(entries: int, is_pinned: bool) -> contextlib.AbstractContextManage
     """A CPU ends passes over few `entries` sooner than an accelerator starts them, and compiles faster."""
     if on_cpu() or is_pinned or entries >= _FEW_ENTRIES or jax.default_device.value is not None:
         return contextlib.nullcontext()
-    return jax.default_device("cpu" if "cpu" in (jax.config.values["jax_platforms"] or "cpu") else None)
+    return jax.default_device("cpu" if has_cpu() else None)
+
+
+def has_cpu() -> bool:
+    return "cpu" in (jax.config.values["jax_platforms"] or "cpu")

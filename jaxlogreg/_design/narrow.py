@@ -9,13 +9,11 @@ from jaxtyping import Float, Int
 
 from jaxlogreg._arrays import Array, aligned_zeros, in_threads, namespace, pad_to
 from jaxlogreg._design.basis import Basis
-from jaxlogreg._design.dense import Dense, fill
+from jaxlogreg._design.dense import Dense, fill, grams
 from jaxlogreg._design.matrix import shifted
 
 MOST_COLUMNS = 24
 _BLOCKS_A_THREAD = 16
-# The most entries in the weighted copies of a block that make several Gram matrices in one product.
-_SCALED_ENTRIES = 1 << 20
 
 
 class Narrow(NamedTuple):
@@ -39,13 +37,7 @@ class Narrow(NamedTuple):
         return Narrow(self.columns[block, :, row].T[None])
 
     def gram(self, weight: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p p"]:
-        columns, (p, n) = self.columns, self.columns.shape
-        flat = weight.reshape(-1, n).astype(self.dtype)
-        if flat.size * p <= _SCALED_ENTRIES:
-            grams = (flat[:, None] * columns).reshape(-1, n) @ columns.T
-        else:
-            grams = jax.lax.map(lambda column: flat @ (column * columns).T, columns).swapaxes(0, 1)
-        return grams.reshape(*weight.shape[:-1], p, p)
+        return grams(self.columns, weight)
 
 
 def narrow_blocks(X: Array, basis: Basis, shape: tuple[int, int, int], dtype: np.dtype) -> Narrow:

@@ -54,7 +54,7 @@ class Spans:
             mixed &= size <= _OUTSIZED * np.median(size[mixed])
         mixed &= mixed.sum() > n
         key = [np.flatnonzero(active.any(0) & ~mixed), np.flatnonzero(mixed), weight[mixed]]
-        if self._last is None or not all(map(np.array_equal, key, self._last[0], strict=False)):
+        if self._last is None or not all(map(np.array_equal, key, self._last[0], strict=True)):
             self.check(self.outputs * (1 + len(key[0]) + n * bool(mixed.any())))
             self._last = None
             self._last = key, Span(self.X, self.centre, key[0], self._rotation(*key[1:]))

@@ -20,6 +20,8 @@ class Model:
     # Whether some column may carry an L1 penalty, and whether some column may carry no penalty at all.
     has_lasso: bool = False
     has_free_columns: bool = False
+    # Whether that is certain, as it is not of a traced strength.
+    is_surely_free: bool = False
 
     @property
     def is_custom(self) -> bool:

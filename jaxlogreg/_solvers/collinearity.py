@@ -72,8 +72,8 @@ class Columns:
 
     def only_repeats(self) -> bool:
         """Whether each direction in which the Hessian is weak moves no row at all."""
-        if len(self.columns) > np.clip(len(self.y), 512, _MOST_COLUMNS):
-            return True  # with more columns than rows, most directions do
+        if len(self.columns) > _MOST_COLUMNS:
+            return True
         least = 1 if self.task.model.is_custom else self._proba().min(1) + 1e-200
         root, ridge = np.sqrt(self.weight * least)[:, None], np.append(0, self.ridge[self.columns])
         gram = np.diag(2 * ridge)

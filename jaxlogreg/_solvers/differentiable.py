@@ -10,7 +10,7 @@ from jaxlogreg._arrays import Array, is_traced, where_members
 from jaxlogreg._model.closures import closes_over_tracers, hoisted
 from jaxlogreg._solvers.implicit import Inputs, Rebuild, as_function_of, task_of
 from jaxlogreg._solvers.plan import stages_for
-from jaxlogreg._solvers.second_look import with_second_look
+from jaxlogreg._solvers.second_look import with_second_look, with_traced_look
 from jaxlogreg._solvers.traced import solve_traced
 from jaxlogreg._solvers.validity import is_valid, made_valid
 from jaxlogreg._solvers.workspace import Workspace, lay_out
@@ -29,7 +29,9 @@ def solve_differentiably(
     if not is_traced(inputs):
         return with_second_look(task, tol, settings, _solve(inputs, tol, extra, settings, solver, rebuild)[0])
     # As programs of their own, one compiled solver serves a fit and every derivative of it.
-    solution, workspace = _solve(*jax.lax.stop_gradient((inputs, tol, extra)), settings, solver, rebuild)
+    fixed = jax.lax.stop_gradient((inputs, tol, extra))
+    solution, workspace = _solve(*fixed, settings, solver, rebuild)
+    solution = with_traced_look(fixed[0][0], settings, solution)
     # Damped Newton ends on an exact step, which leaves nothing to sharpen.
     sharp = solver is None and stages_for(task, settings)[0].method.exact
     found, converged = (solution.theta, solution.objective), solution.status == Status.CONVERGED.value

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxlogreg._arrays import Array, one_at_a_time, pad_to, padded_chunks
+from jaxlogreg._arrays import Array, one_at_a_time, only_if, pad_to, padded_chunks
 from jaxlogreg._design import sample
 from jaxlogreg._objective import Members, Thetas, members_of
 from jaxlogreg._solvers.cholesky import factorize
@@ -139,18 +139,9 @@ class InverseHessian:
 
         search = _Search(jnp.zeros_like(target), target, ~(abs(target) > 0).any((1, 2)))
         for stage in self.stages:
-            search = _unless_done(functools.partial(run, stage), search)
+            # In straight code, XLA would copy X to draw the samples of rows.
+            search = only_if(~search.done.all(), functools.partial(run, stage), search)
         return jnp.where(search.done[:, None, None], search.solution, jnp.nan)
-
-
-def _unless_done(advance: Callable[[_Search], _Search], search: _Search) -> _Search:
-    """A loop of at most one turn. Under `vmap` a `cond` would copy X for each member, and in straight code
-    XLA would copy it to draw the samples of rows."""
-    return jax.lax.while_loop(
-        lambda carry: carry[1],
-        lambda carry: (advance(carry[0]), jnp.asarray(False)),
-        (search, ~search.done.all()),
-    )[0]
 
 
 def _preconditioners(task: Task) -> list[Stage]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design.matrix import is_in_memory
-from jaxlogreg._solvers import separation
+from jaxlogreg._solvers import evened, separation
 from jaxlogreg._solvers.collinearity import FINEST_TOL, Columns, may_lose_digits
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
@@ -35,10 +35,13 @@ def unproven(task: Task, settings: Settings, status: Array) -> Flags:
     """The members that may have no optimum. Only a Newton step that moves no logit far proves one."""
     stages = stages_for(task, settings)
     is_estimated = any(stage.trust and stage.method.curvature != "full" for stage in stages)
-    # A row this much lighter than another can be separated, or prevent separation, unnoticed.
+    return (status != Status.CONVERGED.value) | is_estimated | _has_light_rows(task)
+
+
+def _has_light_rows(task: Task) -> Flags:
+    """A row this much lighter than another can be separated, or prevent separation, unnoticed."""
     light = np.finfo(task.weight.dtype).eps ** 0.5 * task.weight.max(1, keepdims=True)
-    has_light_rows = ((task.weight > 0) & (task.weight < light)).any(1)
-    return (status != Status.CONVERGED) | is_estimated | pick(has_light_rows, task.lane)
+    return pick(((task.weight > 0) & (task.weight < light)).any(1), task.lane)
 
 
 class _Review:
@@ -74,9 +77,16 @@ class _Review:
         doubted = unproven(task, self.settings, solution.status)
         doubted |= self._clear_repeats(~doubted & ~separated)
         suspected = solution.status == Status.SEPARATED
-        separated |= separation.by_any_direction(task, doubted & ~separated, solution.theta, suspected)
+        separated |= separation.by_any_direction(task, doubted & ~separated, solution.theta, self._suspects)
         self._resume(suspected & ~separated, detect=False)
         solution.status[separated] = Status.SEPARATED
+
+    def _suspects(self, alike: Array) -> bool:
+        task = self.task.lane_alone(alike[:1])
+        is_plain = (self.solution.status[alike] == Status.CONVERGED).all() and not self.singular[alike].any()
+        if is_plain and not _has_light_rows(task).any():
+            return False
+        return evened.runs_away(task, functools.partial(self._solve, spent=np.zeros(1, int), detect=True))
 
     def untangle_columns(self) -> None:
         """Solve again, on orthogonal columns, where nearly collinear ones may have hidden a lower point."""

@@ -1,7 +1,7 @@
 """Whether a member of a host task has a finite optimum, by the cheapest test that can tell."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -88,17 +88,17 @@ def by_one_column(task: Task, chosen: Flags) -> Flags:
 
 
 def by_any_direction(
-    task: Task, chosen: Flags, theta: Float[Array, "members C 1+d"], suspected: Flags
+    task: Task, chosen: Flags, theta: Float[Array, "members C 1+d"], suspects: Callable[[Array], bool]
 ) -> Flags:
-    """The chosen members that are separated. `theta` is where a solver stopped, and what it `suspected`
-    stands where the exact test is too large."""
+    """The chosen members that are separated. `theta` is where a solver stopped, and what it `suspects`
+    of some alike members stands where the exact test is too large."""
     separated = np.zeros_like(chosen)
     for members, data in _cases(task, chosen):
         free = theta[members[0]][:, np.append(True, free_columns(task, members[:1]))]
         try:
             separated[members] = _classifies(data, free) or is_separated(data)
         except Undecided:
-            separated[members] = suspected[members].any()
+            separated[members] = suspects(members)
     return separated
 
 

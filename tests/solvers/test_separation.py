@@ -11,6 +11,7 @@ from sklearn.datasets import load_iris
 import jaxlogreg as jl
 from bench import datasets, reference, stress
 from bench.hard_problems import Kind, make_case
+from jaxlogreg._solvers import cone
 from jaxlogreg._solvers.cone import Labelled, is_separated
 from jaxlogreg._solvers.separation import lone_causes
 
@@ -123,6 +124,34 @@ def test_a_jax_call_outside_jit_is_not_misled_by_the_solvers_signs(seed):
     assert stress.judge(case, fit, suite.tol) in ("converged", "separated")
     assert isinstance(fit.coef, jax.Array)
     assert fit.coef.dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("seed", "outcome"), [(246, "separated"), (459, "separated"), (518, "converged"), (658, "converged")]
+)
+@pytest.mark.parametrize("as_matrix", [np.asarray, sparse.csr_array])
+@pytest.mark.filterwarnings("ignore::jaxlogreg.ConvergenceWarning")
+def test_nor_is_a_fit_too_large_for_the_exact_test(monkeypatch, seed, outcome, as_matrix):
+    """Nearly collinear columns hide separation from the solver, and outliers mimic it."""
+    monkeypatch.setattr(cone, "_MOST_PARAMETERS", 0)
+    ((case, fit),) = stress.single(make_case(Kind(classes=3), seed), as_matrix)
+    assert stress.judge(case, fit, 1e-8) == outcome
+
+
+def test_nor_is_an_unpenalized_call_under_jit():
+    outcomes = stress.outcomes(stress.SUITES["jit"], [77, 129, 227, 239, 359])
+    assert [outcome for _, outcome, _ in outcomes] == ["unconverged", *["separated"] * 3, "unconverged"]
+
+
+def test_each_member_of_a_vmap_gets_its_own_verdict(data):
+    X, y = data
+    X[:, 3] = rare(y)
+    # Rows this light move no float32 objective, but they alone make the column separate.
+    weight = np.where(X[:, 3] > 0, 1e-12, 1)
+    fits = jax.vmap(lambda y: jl.fit(X, y, sample_weight=weight))(
+        jnp.array([y, np.where(X[:, 3].cumsum() == 1, 0, y)])
+    )
+    assert (fits.status == jl.Status.SEPARATED.value).tolist() == [True, False]
 
 
 def test_pieces_of_a_stream_are_judged_together(data):

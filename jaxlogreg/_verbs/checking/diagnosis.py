@@ -98,7 +98,7 @@ class Diagnosis:
             else self.reference.custom_penalty(probes)
         )
         parts = [
-            Derivatives(*map(np.subtract, self._unpenalized(form, probes), custom, strict=False)),
+            Derivatives(*map(np.subtract, self._unpenalized(form, probes), custom, strict=True)),
             _ridge(flat(task.ridge(), zero), probes),
             _lasso(flat(task.lasso(), zero), probes),
             custom,
