@@ -45,10 +45,10 @@ _LIMIT = _Limit()
 
 
 def quiet_blas_for(X: Any) -> contextlib.AbstractContextManager:
-    """Only a large dense X has products that gain as much."""
+    """Products with X gain from BLAS's own threads only if it is large and dense."""
     is_large = not scipy.sparse.issparse(X) and math.prod(X.shape) > _MOST_ENTRIES
-    return quiet_blas(min(X.shape) if is_large else 0)
+    return quiet_blas(min(X.shape)) if is_large else quiet_blas()
 
 
-def quiet_blas(parameters: int) -> contextlib.AbstractContextManager:
+def quiet_blas(parameters: int = 0) -> contextlib.AbstractContextManager:
     return _LIMIT if parameters <= _MOST_PARAMETERS else contextlib.nullcontext()

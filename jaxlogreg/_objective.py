@@ -159,6 +159,15 @@ class Objective:
     def custom_penalty(self, theta: Array) -> Array:
         return 0 if self.basis is None else self.model.custom_penalty(self.basis.to_caller(theta))
 
+    def custom_pulls(self, theta: Thetas) -> tuple[Thetas, Thetas]:
+        """The size of a caller's penalty's slope and curvature in each coordinate. One product stands for the
+        diagonal of its Hessian, which it is if the penalty is a sum over coefficients."""
+        signs = (
+            np.sign(np.sin(np.arange(1, theta[0].size + 1) ** 2)).reshape(theta.shape[1:]).astype(theta.dtype)
+        )
+        pulls = jax.vmap(lambda theta: jax.jvp(jax.grad(self.custom_penalty), (theta,), (signs,)))(theta)
+        return jnp.nan_to_num(abs(pulls[0])), jnp.nan_to_num(abs(pulls[1]))
+
     def data_hessian(self, lane: Array, theta: Thetas) -> Float[jax.Array, "members C p C p"]:
         if self.model.likelihood.row_loss is None and theta.shape[2] <= _FEW_COLUMNS < theta.shape[1]:
             return self.blocks.sum(lambda rows: self._softmax_hessian(rows, lane, theta)).astype(theta.dtype)

@@ -120,6 +120,10 @@ class Settings:
     history: bool = False
     batch_size: int | None = None
 
+    def after(self, spent: Int[Array, " members"]) -> "Settings":
+        """For members that have already taken some steps."""
+        return dataclasses.replace(self, max_steps=self.max_steps - int(spent.max()))
+
 
 class Trail(NamedTuple):
     """The parameters after each step and the passes over X spent by then. Unused rows are NaN."""

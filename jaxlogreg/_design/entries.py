@@ -24,7 +24,11 @@ def order_by(key: Int[Array, " entries"], limit: int) -> Int[jax.Array, " entrie
     def elsewhere(key: Array) -> Array:
         return jnp.argsort(key, stable=True).astype(np.int32)
 
-    return jax.lax.platform_dependent(key.astype(np.int32), cpu=on_cpu, default=elsewhere)
+    return jax.lax.cond(
+        (key[:-1] <= key[1:]).all(),
+        lambda: jnp.arange(len(key), dtype=np.int32),
+        lambda: jax.lax.platform_dependent(key.astype(np.int32), cpu=on_cpu, default=elsewhere),
+    )
 
 
 def _counting_sort(limit: int, key: Array) -> np.ndarray:
@@ -37,6 +41,12 @@ def _counting_sort(limit: int, key: Array) -> np.ndarray:
 @numerics(host=False)
 def without_duplicates(X: BCOO) -> BCOO:
     """The same matrix with repeated entries added up. The places that they free point outside it."""
+    rows, columns = jnp.diff(X.indices.astype(int), axis=0).T
+    is_in_order = ((rows > 0) | ((rows == 0) & (columns > 0))).all()
+    return BCOO(jax.lax.cond(is_in_order, lambda: (X.data, X.indices), lambda: _merged(X)), shape=X.shape)
+
+
+def _merged(X: BCOO) -> tuple[Array, Array]:
     inside = (X.indices < np.array(X.shape)).all(1, keepdims=True)
     indices = jnp.where(inside, X.indices, np.array(X.shape, X.indices.dtype))
     order = order_by(indices[:, 1], X.shape[1] + 1)
@@ -46,6 +56,4 @@ def without_duplicates(X: BCOO) -> BCOO:
     leader = jax.lax.cummax(jnp.where(is_first, jnp.arange(X.nse), 0))
     data = X.data[order]
     data = jnp.zeros_like(data).at[leader].add(data, indices_are_sorted=True)
-    return BCOO(
-        (data, jnp.where(is_first[:, None], indices, np.array(X.shape, indices.dtype))), shape=X.shape
-    )
+    return data, jnp.where(is_first[:, None], indices, np.array(X.shape, indices.dtype))

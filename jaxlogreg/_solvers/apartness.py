@@ -45,7 +45,9 @@ def doubts(task: Task, at_stake: Bool[Array, "members C d"] | None) -> Bool[Arra
 
 def _squares(X: matrix.Matrix) -> Float[Array, " d"]:
     return (
-        np.bincount(X.indices, X.data**2, X.shape[1]) if matrix.is_sparse(X) else np.einsum("ij,ij->j", X, X)
+        np.bincount(X.indices, X.data**2, X.shape[1])
+        if matrix.is_sparse(X)
+        else np.einsum("ij,ij->j", X, X, dtype=float, casting="unsafe")
     )
 
 

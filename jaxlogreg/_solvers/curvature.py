@@ -19,7 +19,7 @@ class Point(NamedTuple):
 
     theta: Float[jax.Array, "C p"]
     gradient: Float[jax.Array, "C p"]
-    ridge: Float[jax.Array, " p"]
+    ridge: Float[jax.Array, "*C p"]
     lasso: Float[jax.Array, " p"] | None
     # The columns whose coefficients sum to 0 over the classes.
     gauge: Float[jax.Array, " p"] | None
@@ -29,6 +29,8 @@ class Point(NamedTuple):
     wanted: Array = True
     # The gap that counts as converged.
     allowed: Array = jnp.inf
+    # The size of the slope of a caller's penalty. Where there is no Hessian, its curvature is in `ridge`.
+    pull: Float[jax.Array, "C p"] | None = None
 
 
 class Bounds(NamedTuple):
@@ -131,11 +133,13 @@ class Separable(NamedTuple):
         certain = 2 * point.ridge + is_intercept * (self.variance + least_curvature(theta.dtype))
         # Dividing first keeps a tiny square from underflowing.
         strict = fenced = gains = jnp.where(slopes == 0, 0, slopes * (slopes / certain)) / 2
+        if point.pull is not None:
+            lasso = point.pull + (0 if lasso is None else lasso)
         if lasso is not None:
             # The move ends where a coefficient reaches zero, as the penalty turns against it there.
             reach = jnp.where(theta == 0, (lasso * abs(theta)).max() / lasso, abs(theta))
             is_fenced = (100 * slopes <= lasso) & (lasso > 0)
-            fenced = jnp.where(is_fenced, 0, strict)
+            fenced = jnp.where(is_fenced, 0, strict) if point.pull is None else strict
             gains = jnp.where(is_fenced, jnp.minimum(strict, slopes * reach), strict)
         blur = eps * jnp.sqrt(abs(theta**2 * (self.variance + self.variance[:, :1] * self.mean**2)).sum())
         # So small a slope would vanish if the column or the logits were rounded differently.

@@ -1,6 +1,5 @@
 """The second look that a host call gives to members whose first verdict may mislead."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -149,6 +148,5 @@ class _Review:
             self.solution.write(chosen, self._solve(task, self.solution.steps[chosen], detect))
 
     def _solve(self, task: Task, spent: Array, detect: bool = False) -> Solution:
-        settings = dataclasses.replace(self.settings, max_steps=self.settings.max_steps - int(spent.max()))
-        solution = solve_by_shape(task, self.tol, settings, self.progress, detect)
+        solution = solve_by_shape(task, self.tol, self.settings.after(spent), self.progress, detect)
         return solution._replace(steps=spent + solution.steps)

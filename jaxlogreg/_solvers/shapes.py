@@ -24,8 +24,10 @@ def solve_by_shape(
 def _solve_and_check(request: Request, task: Task) -> Solution:
     solution = _solve(request, task)
     if len(doubted := np.flatnonzero(apartness.doubts(task, solution.at_stake))):
-        again = _solve(request._replace(is_wary=True), task.select(doubted, solution.theta[doubted]))
-        solution.write(doubted, again._replace(steps=again.steps + solution.steps[doubted]))
+        spent = solution.steps[doubted]
+        wary = request._replace(settings=request.settings.after(spent), is_wary=True)
+        again = _solve(wary, task.select(doubted, solution.theta[doubted]))
+        solution.write(doubted, again._replace(steps=spent + again.steps))
     return solution._replace(at_stake=None)
 
 

@@ -51,7 +51,7 @@ def _solve(
     # With few rows, the solvers work on about as few columns.
     entries = min(entry_count(task.X), task.X.shape[0] ** 2) * task.model.likelihood.outputs * len(task.lane)
     # A working set's products are small, and come between the solver's rounds.
-    quiet = quiet_blas(0) if task.model.has_lasso else quiet_blas_for(task.X)
+    quiet = quiet_blas() if task.model.has_lasso else quiet_blas_for(task.X)
     # A caller's function may hold arrays on the accelerator.
     with quiet, device.suited_to(entries, is_pinned=task.model.is_custom):
         return solve_safely(task, float(tol), settings, progress)

@@ -55,7 +55,8 @@ def _advance(
     batch: _Batch, count: Array, memory: tuple[State, Curvature, Pairs], strengths: tuple, evaluation: tuple
 ) -> tuple[Array, tuple[State, Curvature, Pairs], Proposal]:
     """One member takes in the value and gradient at its trial point, and proposes the next step."""
-    (state, curvature, pairs), (trial, value, gradient), (ridge, lasso, gauge) = memory, evaluation, strengths
+    (state, curvature, pairs), (trial, value, gradient) = memory, evaluation
+    ridge, lasso, gauge, pull = strengths
     newest = pair_of(trial - state.theta, gradient - state.gradient)
     accepted, state = line_search.judge_trial(state, trial, value, gradient, lasso)
     if isinstance(curvature, Quadratic) and not batch.method.exact:
@@ -63,7 +64,7 @@ def _advance(
         curvature = Quadratic(mended(curvature.hessian, newest, count > 0))
     corrected, wanted = functools.partial(pairs.solve, newest), accepted & (state.status == RUNNING)
     allowed = batch.limits.tol * abs(value + (0 if lasso is None else lasso_penalty(trial, lasso)))
-    point = Point(state.theta, state.gradient, ridge, lasso, gauge, corrected, wanted, allowed)
+    point = Point(state.theta, state.gradient, ridge, lasso, gauge, corrected, wanted, allowed, pull)
     proposal = curvature.propose(point)
     pairs = pairs.remember(count, newest, jnp.isfinite(proposal.decrement))
     return accepted, (state, curvature, pairs), proposal
@@ -94,8 +95,12 @@ def _step(batch: _Batch, watch: Watch, last: _Round) -> _Round:
     method, objective, members, limits = batch
     trial, running = batch.trials(last.state), last.state.status == RUNNING
     evaluation = (trial, *objective.value_and_gradient(members, trial))
+    ridge, pull = members.ridge, None
+    if objective.basis is not None and method.curvature != "full":
+        pull, bend = objective.custom_pulls(trial)
+        ridge = ridge[:, None] + bend / 2
     strengths = jax.tree.map(
-        lambda part: part.astype(trial.dtype), (members.ridge, members.lasso, gauge_of(objective, members))
+        lambda part: part.astype(trial.dtype), (ridge, members.lasso, gauge_of(objective, members), pull)
     )
     advance = jax.vmap(functools.partial(_advance, batch, last.count))
     accepted, (state, curvature, pairs), proposal = advance(last[:3], strengths, evaluation)

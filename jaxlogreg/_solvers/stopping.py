@@ -111,10 +111,11 @@ def _without_hessian(
 ) -> tuple[Array, Array]:
     """Whether members have converged, and whether this method can do no more for them."""
     assert proposal.bounds is not None
-    decrement, (*bounds, blur) = proposal.decrement, proposal.bounds
+    decrement, (strict, fenced, rounded, blur) = proposal.decrement, proposal.bounds
     # A bound far below the estimate has underflowed.
-    proven = jnp.maximum(2 * bounds[0], decrement / 100) <= allowed
-    trusted = jnp.select([limits.trust == level for level in range(len(bounds))], bounds)
+    proven = jnp.maximum(2 * strict, decrement / 100) <= allowed
+    levels = [limits.trust == level for level in (Trust.NEVER, Trust.IF_FENCED, Trust.IF_ROUNDING)]
+    trusted = jnp.select(levels, [strict, fenced, rounded], default=0)
     guessed = settled & (1e3 * decrement <= allowed) & (2 * trusted <= allowed)
     # A bound that is within reach is worth a few more steps before the next stage.
     margin = jnp.where(jnp.isfinite(trusted), 1e6, 1e3)

@@ -13,7 +13,8 @@ import pytest
 import scipy.sparse
 
 import jaxlogreg as jl
-from jaxlogreg._boundary.features import gather_columns, read_features, read_features_like
+from jaxlogreg._boundary.encoding import gather_columns
+from jaxlogreg._boundary.features import read_features, read_features_like
 
 N = 60
 RNG = np.random.default_rng(0)

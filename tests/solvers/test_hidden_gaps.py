@@ -82,3 +82,13 @@ def test_many_pairs_of_nearly_equal_columns_are_fitted(difference):
     )
     assert disguised.converged
     np.testing.assert_allclose(disguised.objective, plain.objective, rtol=1e-8)
+
+
+def test_a_callers_penalty_bounds_the_gap_and_scales_the_steps():
+    rng, n = np.random.default_rng(0), 20_000
+    X, y = sparse_normal(rng, (n, 4203), 0.005), rng.random(n) < 0.5
+    smoothed = jl.fit(X, y, penalty=lambda params: 1e-4 * ((params.coef**2 + 1e-8) ** 0.5).sum())
+    assert smoothed.converged
+    assert smoothed.steps < 500
+    # The smoothing adds between 0 and 1e-4 to each coefficient's size.
+    assert 0 < smoothed.objective - jl.fit(X, y, l1=1e-4).objective < 1e-8 * X.shape[1]
