@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxlogreg._arrays import Array, on_cpu
+from jaxlogreg._arrays import Array, on_cpu, pad_to
 from jaxlogreg._model.penalty import least_subgradient
 from jaxlogreg._solvers.cholesky import factorize, least_curvature
 from jaxlogreg._solvers.coordinates import descend
@@ -33,13 +33,22 @@ class Search(NamedTuple):
 
 
 def proximal_step(
-    hessian: Array, theta: Array, gradient: Array, lasso: Array, wanted: Array, allowed: Array
+    hessian: Array,
+    theta: Array,
+    gradient: Array,
+    lasso: Array,
+    wanted: Array,
+    allowed: Array,
+    level: Array | None,
 ) -> Search:
-    """The step from `theta`, flat. It may stop short of the minimum if it gains more than `allowed`."""
+    """The step from `theta`, flat. It may stop short of the minimum if it gains more than `allowed`.
+
+    In `level` columns, a shift of every class alike changes only the L1 penalty.
+    """
     no, flat = jnp.asarray(False), (theta.ravel(), gradient.ravel())
     start = Search(*flat, jnp.zeros((), theta.dtype), jnp.zeros(theta.size, bool), jnp.int32(0), no, no)
     if not on_cpu():
-        return _solve_faces(hessian, lasso.ravel(), start, wanted)
+        return _solve_faces(hessian, lasso.ravel(), level, start, wanted)
 
     def descended() -> tuple[Search, Array]:
         point, is_settled = descend(hessian, theta, gradient, lasso)
@@ -48,7 +57,7 @@ def proximal_step(
         is_enough = is_settled & (-change > allowed)
         return jax.tree.map(functools.partial(jnp.where, change < 0), lower, start), ~is_enough
 
-    return _solve_faces(hessian, lasso.ravel(), *jax.lax.cond(wanted, descended, lambda: (start, no)))
+    return _solve_faces(hessian, lasso.ravel(), level, *jax.lax.cond(wanted, descended, lambda: (start, no)))
 
 
 def _outcome(hessian: Array, lasso: Array, search: Search, points: Array) -> tuple[Array, Array]:
@@ -58,7 +67,15 @@ def _outcome(hessian: Array, lasso: Array, search: Search, points: Array) -> tup
     return bends, (steps * (search.gradient + bends / 2) + lasso * (abs(points) - abs(search.point))).sum(-1)
 
 
-def _solve_faces(hessian: Array, lasso: Array, start: Search, wanted: Array) -> Search:
+def _without_shifts(face: Array, sign: Array, level: Array) -> Array:
+    """With half of its classes on each side of zero, a level column can shift for free, which would make the
+    face singular. Holding one class still loses nothing."""
+    sign = (sign * face).reshape(-1, len(level))
+    is_free = level & (sign != 0).all(0) & (sign.sum(0) == 0)
+    return face & ~pad_to(is_free, len(face), fill=False)
+
+
+def _solve_faces(hessian: Array, lasso: Array, level: Array | None, start: Search, wanted: Array) -> Search:
     """Newton steps on one face of the L1 ball after another, each lowering the model."""
     eps = jnp.finfo(lasso.dtype).eps
     unit = jax.lax.rsqrt(abs(jnp.diag(hessian)) + least_curvature(lasso.dtype))
@@ -72,9 +89,10 @@ def _solve_faces(hessian: Array, lasso: Array, start: Search, wanted: Array) -> 
         strength = jnp.where(search.waiting, 0, violations(point, search.gradient))
         entering = strength > _ENTERING_SHARE * strength.max()
         face = (point != 0) | entering | (lasso == 0)
+        sign = jnp.where(point == 0, -jnp.sign(slope), jnp.sign(point)) * (lasso > 0)
+        face = face if level is None else _without_shifts(face, sign, level)
         factor = factorize(jnp.where(face & face[:, None], hessian, 0))
         step, singular = factor.solve(jnp.where(face, -slope, 0))
-        sign = jnp.where(point == 0, -jnp.sign(slope), jnp.sign(point)) * (lasso > 0)
         # How far along the step each coordinate reaches zero, where it then stays.
         arrival = jnp.where(step * sign < 0, -point / step, jnp.inf)
         first = jnp.min(jnp.where(point != 0, arrival, 1), initial=1)

@@ -83,7 +83,8 @@ class Quadratic(NamedTuple):
     def propose(self, point: Point) -> Proposal:
         assert point.lasso is not None
         theta, lasso = point.theta, jnp.broadcast_to(point.lasso, point.theta.shape)
-        limits = jnp.asarray(point.wanted), jnp.asarray(point.allowed)
+        level = None if point.gauge is None else (point.ridge == 0) & (point.lasso > 0)
+        limits = jnp.asarray(point.wanted), jnp.asarray(point.allowed), level
         search = one_at_a_time(proximal_step)(self.hessian, theta, point.gradient, lasso, *limits)
         direction = centred(search.point.reshape(theta.shape) - theta, point.gauge)
         return Proposal(direction, search.decrement, singular=search.singular, complete=search.complete)

@@ -63,7 +63,7 @@ def refresh(
     else:
         hessians, since = objective.data_hessian(members.lane, theta), theta
     strengths = jax.tree.map(
-        lambda part: part.astype(theta.dtype), (members.ridge, members.lasso, gauge_of(objective, members))
+        lambda part: part.astype(theta.dtype), (members.ridge, gauge_of(objective, members))
     )
     hessians = jax.vmap(lambda *member: _with_penalties(objective, *member))(hessians, theta, *strengths)
     curvature = (
@@ -109,7 +109,7 @@ def row_scores(
 
 
 def _with_penalties(
-    objective: Objective, hessian: Array, theta: Array, ridge: Array, lasso: Array | None, gauge: Array | None
+    objective: Objective, hessian: Array, theta: Array, ridge: Array, gauge: Array | None
 ) -> Array:
     (C, p), size = theta.shape, theta.size
     same_class, same_column = jnp.eye(C, dtype=theta.dtype)[..., None], jnp.eye(p, dtype=theta.dtype)
@@ -123,11 +123,6 @@ def _with_penalties(
         within_column = (
             within_column + gauge * diagonal * (diagonal / jnp.where(total > 0, total, 1))[:, None]
         )
-        if lasso is not None:
-            # Under L1 that direction is straight until a class reaches zero. This much curvature lets a step
-            # get there, and keeps a column that is nonzero in every class from looking like a repeat.
-            fill = jnp.minimum(lasso / (abs(theta).max(0) + 1e-30), 1e-4 * total) / C
-            within_column += jnp.maximum(fill - 2 * ridge, 0) / C
     hessian = hessian + within_column.swapaxes(1, 2)[..., None] * same_column[:, None]
     if objective.basis is not None:
         hessian = hessian + jax.hessian(objective.custom_penalty)(theta).astype(theta.dtype)
