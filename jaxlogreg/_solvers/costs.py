@@ -1,10 +1,13 @@
 """What each method would cost on a task: rough counts of operations at the speed of a float32 product."""
 
-from jaxlogreg._arrays import bucket
+import numpy as np
+
+from jaxlogreg._arrays import bucket, namespace
 from jaxlogreg._design import device
 from jaxlogreg._design.basis import padded_width
 from jaxlogreg._design.dense import block_shape
 from jaxlogreg._design.matrix import entry_count, is_sparse
+from jaxlogreg._design.narrow import MOST_COLUMNS
 from jaxlogreg._design.stream import Stream
 from jaxlogreg._solvers.state import Method
 from jaxlogreg._task import Task
@@ -15,6 +18,7 @@ CHEAP = 2.5e7
 MOST_ENTRIES = 1 << 24
 # The members that share a pass on a CPU, and the most that may each go alone instead.
 _WIDTH, _FEW = 10, 40
+_SHORT = 24
 
 
 class Costs:
@@ -24,6 +28,7 @@ class Costs:
         self.lasso, self.size = task.model.has_lasso, self.C * self.p
         self.entries, self.streamed = entry_count(task.X) + self.n, isinstance(task.X, Stream)
         self.block = self.n if self.sparse else block_shape(self.n, self.p)[1]
+        self.host = namespace(task.weight) is np
         self.members, together = len(task.lane), min(len(task.lane), 16)
         self.one_pass = self._product(together) + 200 * self.n * self.C + 1000 * self.size + 2e6 / together
 
@@ -67,6 +72,13 @@ class Costs:
             most = max((8 if self.sparse else _WIDTH) // self.C, 1)
             # A call costs about a millisecond, whatever it brings.
             most = _WIDTH if self.one_pass * _WIDTH < 2 * CHEAP else most
+            # A short path would leave threads idle, which costs more than reading so small an X again.
+            is_light = self.p <= MOST_COLUMNS or self.one_pass * _WIDTH < 2 * CHEAP
+            most = (
+                min(most, 4)
+                if self.host and self.members <= _SHORT and is_light and not self.sparse
+                else most
+            )
             # Company saves reading X, but members wait for each other, and their vectors leave the cache.
             alone, together = self._product(1) + 3000 * self.size, self._product(most) + 9000 * self.size
             is_alone = alone < together * (1.8 if self.members <= _FEW else 0.8)
