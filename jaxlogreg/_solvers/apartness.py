@@ -11,7 +11,9 @@ from jaxlogreg._design import matrix
 from jaxlogreg._task import Task
 
 # A column hides a gap if the others leave a share of its variance between these. Exact repeats hide none.
-_EXACT, _NEAR = 1e-13, 4e-4
+_EXACT, _NEAR = 1e-20, 4e-4
+# A Gram matrix resolves shares down to this.
+_RESOLVED = 1e-13
 # Beyond this, more steps cost less than the check.
 _MOST_COLUMNS = 2048
 
@@ -57,8 +59,15 @@ def _shares_left(sketch: Float[Array, "k m"], ridge: Float[Array, " m"]) -> Floa
     sketch /= np.where(unit > 0, unit, 1)
     gram = scipy.linalg.blas.dsyrk(1, sketch.T)
     np.fill_diagonal(gram, unit > 0)
-    factor, _, rank, _ = scipy.linalg.lapack.dpstrf(gram, _EXACT, overwrite_a=True)
-    return factor.diagonal()[:rank] ** 2 if np.isfinite(unit).all() else np.zeros(1)
+    if not np.isfinite(unit).all():
+        return np.zeros(1)
+    factor, order, rank, _ = scipy.linalg.lapack.dpstrf(gram, _RESOLVED, overwrite_a=True)
+    # What the Gram matrix takes for repeats is measured on the columns themselves.
+    mixtures = np.concatenate(
+        [scipy.linalg.solve_triangular(factor[:rank, :rank], factor[:rank, rank:]), -np.eye(len(unit) - rank)]
+    )
+    unresolved = ((sketch @ mixtures[np.argsort(order)]) ** 2).sum(0)
+    return np.append(factor.diagonal()[:rank] ** 2, unresolved[unresolved > _EXACT])
 
 
 def _sketch(X: matrix.Matrix, weight: Float[Array, " n"], is_centred: bool) -> Float[Array, "k m"]:

@@ -10,8 +10,8 @@ from jaxtyping import Float
 from jaxlogreg._arrays import Array, one_at_a_time
 from jaxlogreg._model.penalty import least_subgradient
 from jaxlogreg._solvers.active_set import proximal_step
+from jaxlogreg._solvers.bounds import Bounds, bounds_at
 from jaxlogreg._solvers.cholesky import Factor, least_curvature
-from jaxlogreg._solvers.rank import ROUNDING
 
 
 class Point(NamedTuple):
@@ -31,17 +31,6 @@ class Point(NamedTuple):
     allowed: Array = jnp.inf
     # The size of the slope of a caller's penalty. Where there is no Hessian, its curvature is in `ridge`.
     pull: Float[jax.Array, "C p"] | None = None
-
-
-class Bounds(NamedTuple):
-    """What the slopes could gain, even if weight moves between columns at no curvature of the data's."""
-
-    # For each level of `Trust` below `ALWAYS`. They may be inf.
-    strict: Array
-    fenced: Array
-    rounded: Array
-    # How far rounding moves the logits.
-    blur: Array
 
 
 class Proposal(NamedTuple):
@@ -124,28 +113,8 @@ class Separable(NamedTuple):
         if point.lasso is not None:
             # A zero may leave only in the direction in which the objective falls.
             direction = jnp.where((theta == 0) & (point.lasso > 0) & (direction * slope >= 0), 0, direction)
-        bounds = self._bounds(point, abs(moving * self._eliminated(slope)))
+        bounds = bounds_at(point, moving * self._eliminated(slope), self.mean, self.variance)
         return Proposal(direction, abs((slope * direction).sum()) / 2, bounds=bounds)
-
-    def _bounds(self, point: Point, slopes: Array) -> Bounds:
-        theta, eps, lasso = point.theta, jnp.finfo(point.theta.dtype).eps, point.lasso
-        # The L2 penalty is curvature that holds everywhere.
-        is_intercept = jnp.arange(theta.shape[1]) == 0
-        certain = 2 * point.ridge + is_intercept * (self.variance + least_curvature(theta.dtype))
-        # Dividing first keeps a tiny square from underflowing.
-        strict = fenced = gains = jnp.where(slopes == 0, 0, slopes * (slopes / certain)) / 2
-        if point.pull is not None:
-            lasso = point.pull + (0 if lasso is None else lasso)
-        if lasso is not None:
-            # The move ends where a coefficient reaches zero, as the penalty turns against it there.
-            reach = jnp.where(theta == 0, (lasso * abs(theta)).max() / lasso, abs(theta))
-            is_fenced = (100 * slopes <= lasso) & (lasso > 0)
-            fenced = jnp.where(is_fenced, 0, strict) if point.pull is None else strict
-            gains = jnp.where(is_fenced, jnp.minimum(strict, slopes * reach), strict)
-        blur = eps * jnp.sqrt(abs(theta**2 * (self.variance + self.variance[:, :1] * self.mean**2)).sum())
-        # So small a slope would vanish if the column or the logits were rounded differently.
-        is_rounding = slopes <= (max(float(eps), ROUNDING) + blur / 2) * jnp.sqrt(abs(self.variance))
-        return Bounds(strict.sum(), fenced.sum(), jnp.where(is_rounding, 0, gains).sum(), blur)
 
 
 Curvature = Factored | Quadratic | Separable

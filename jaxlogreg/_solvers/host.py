@@ -23,8 +23,8 @@ from jaxlogreg._task import Settings, Solution, Status, Task, empty_solution
 # Float32 products resolve gaps down to about this.
 _NARROW_TOL = 1e-9
 _ROUGH_TOL = 1e-2
-# A zero whose slope is this share of its L1 strength may belong in the solution.
-_ENTERING = 0.999
+# A zero whose slope is this share of its L1 strength may belong in the solution, as slopes are known to 1%.
+_ENTERING = 0.98
 _FEW_ROWS, _FEW_ENTRIES, _LITTLE_WORK = 1 << 16, 1 << 16, 2e8
 _CONVERGED, _MAX_STEPS, _STALLED, _SEPARATED, _INVALID = map(int, Status)
 

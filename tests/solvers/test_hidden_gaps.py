@@ -7,6 +7,9 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 import jaxlogreg as jl
+from bench import stress
+from bench.hard_problems import Kind
+from jaxlogreg._solvers import plan
 
 
 def sparse_normal(rng, shape, density):
@@ -30,6 +33,14 @@ def test_a_large_lasso_chooses_the_better_of_nearly_equal_columns(parts, differe
     fit, newton = jl.fit(X, y, l1=1e-4), jl.fit(X, y, l1=1e-4, solver="newton", tol=1e-11)
     assert fit.converged
     np.testing.assert_allclose(fit.objective, newton.objective, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("classes", "seeds"), [(2, [807, 2910, 3331]), (3, [2026, 2505])])
+def test_a_lasso_tells_repeats_from_columns_that_agree_to_seven_digits(monkeypatch, classes, seeds):
+    monkeypatch.setattr(plan, "_MOST_AUTOMATIC_PARAMETERS", 0)
+    monkeypatch.setattr(plan, "CHEAP", 0)
+    suite = stress.Suite([Kind((193, 256), (8, 11), classes, "l1")], 0)
+    assert {outcome for _, outcome, _ in stress.outcomes(suite, seeds)} <= {"converged", "unconverged"}
 
 
 def near_sum(difference):
