@@ -1,4 +1,4 @@
-"""What the slopes at a point could gain, even if weight moves between columns at no curvature of the data's."""
+"""What the slopes at a point could gain, even if weight moves between columns that the data cannot part."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
