@@ -39,7 +39,7 @@ def proximal_step(
     lasso: Array,
     wanted: Array,
     allowed: Array,
-    level: Array | None,
+    level: Array | None = None,
 ) -> Search:
     """The step from `theta`, flat. It may stop short of the minimum if it gains more than `allowed`.
 
