@@ -69,6 +69,11 @@ def bucket(size: int, per_octave: int = 4, least: int = 1) -> int:
     return max(-(-size // unit), 1) * unit
 
 
+def patternless(*shape: int) -> np.ndarray:
+    """Fixed numbers between -1 and 1 that no structure in the data is likely to match."""
+    return np.sin(np.arange(1, 1 + math.prod(shape)) ** 2).reshape(shape)
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """JAX on a CPU takes over an aligned buffer without copying it."""
     size = math.prod(shape)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, bucket, namespace, on_cpu, pad_to, pick, widest_float
+from jaxlogreg._arrays import Array, bucket, namespace, on_cpu, pad_to, patternless, pick, widest_float
 from jaxlogreg._design import matrix
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.rows import Blocks, Rows, working_copy
@@ -74,6 +74,11 @@ def logits_at(task: Task, theta: Float[Array, "members C 1+d"]) -> Float[Array, 
         coef = theta[..., 1:].reshape(len(theta) * theta.shape[1], d)
         logits += matrix.product(task.X, coef.T).T.reshape(logits.shape)
     return logits
+
+
+def host_proba(task: Task, theta: Float[Array, "C 1+d"]) -> Float[Array, "n K"]:
+    likelihood = task.model.likelihood
+    return likelihood.proba(likelihood.for_caller(logits_at(task, theta[None])[0]))
 
 
 def host_values(task: Task, index: Array, theta: Float[Array, "members C 1+d"]) -> Float[Array, " members"]:
@@ -162,9 +167,7 @@ class Objective:
     def custom_pulls(self, theta: Thetas) -> tuple[Thetas, Thetas]:
         """The size of a caller's penalty's slope and curvature in each coordinate. One product stands for the
         diagonal of its Hessian, which it is if the penalty is a sum over coefficients."""
-        signs = (
-            np.sign(np.sin(np.arange(1, theta[0].size + 1) ** 2)).reshape(theta.shape[1:]).astype(theta.dtype)
-        )
+        signs = np.sign(patternless(*theta.shape[1:])).astype(theta.dtype)
         pulls = jax.vmap(lambda theta: jax.jvp(jax.grad(self.custom_penalty), (theta,), (signs,)))(theta)
         return jnp.nan_to_num(abs(pulls[0])), jnp.nan_to_num(abs(pulls[1]))
 

@@ -138,7 +138,7 @@ class Solution(NamedTuple):
     status: Int[Array, " members"]
     steps: Int[Array, " members"]
     trail: Trail | None = None
-    # From the host driver: whether the last Hessian was singular, even in float64.
+    # Whether the last Hessian was singular, at the highest precision of the call.
     singular: Bool[Array, " members"] | None = None
     # From the host driver, under L1: the columns that a verdict took to be far from collinear.
     at_stake: Bool[Array, "members C d"] | None = None

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, patternless
 
 
 def least_curvature(dtype: np.dtype) -> float:
@@ -25,7 +25,7 @@ class Factor(NamedTuple):
     def solve(self, vector: Float[jax.Array, " m"]) -> tuple[Float[jax.Array, " m"], Array]:
         """The solution, and whether some direction has less curvature of its own than the damping gave it."""
         # One step of inverse iteration from a fixed, patternless vector finds the smallest eigenvalue.
-        probe = np.sin(np.arange(1, len(vector) + 1) ** 2).astype(vector.dtype)
+        probe = patternless(len(vector)).astype(vector.dtype)
         solution, weakest = jax.scipy.linalg.cho_solve(
             (self.lower, True), jnp.stack([self.scale * vector, probe], 1)
         ).T

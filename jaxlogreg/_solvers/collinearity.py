@@ -2,17 +2,18 @@
 nearly do. A Hessian squares their difference, so the solver is blind below 1e-8 where a QR of X is not."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 from jaxtyping import Bool, Float
 
-from jaxlogreg._arrays import Array, pad_to, pick
+from jaxlogreg._arrays import Array, pad_to, patternless, pick
 from jaxlogreg._design import matrix
+from jaxlogreg._design.centred import MOST_GRAM_COLUMNS, Centred
 from jaxlogreg._design.statistics import column_moments, typical_row
-from jaxlogreg._objective import logits_at
+from jaxlogreg._objective import host_proba
 from jaxlogreg._solvers.rank import rounding, split_by_rank
 from jaxlogreg._task import Solution, Status, Task
 
@@ -23,9 +24,7 @@ _EPS = np.finfo(np.float64).eps
 _WEAK = 1e-11
 # An L1 strength under this share of a column's spread cannot hold back a nearly flat direction.
 _FAINT = 1e-10
-_PART_ENTRIES = 1 << 20
 _MOST_WHITENED_ENTRIES = 1 << 27
-_MOST_COLUMNS = 4096
 # A column that spreads the logits this far is being cancelled by others.
 _CANCELLING, _MOST_CANCELLING = 100, 1024
 
@@ -51,55 +50,40 @@ class Columns:
         self._keep(np.flatnonzero(self.lasso <= (_FAINT * self._spread if self.lasso.any() else 0)))
 
     def _keep(self, columns: Array) -> None:
-        X = self.task.X
-        self.columns, self.X = columns, X if len(columns) == X.shape[1] else matrix.take_columns(X, columns)
-        self.centre = typical_row(self.X, self.weight) * self.task.model.fit_intercept
+        X, fit_intercept = self.task.X, self.task.model.fit_intercept
+        X = X if len(columns) == X.shape[1] else matrix.take_columns(X, columns)
+        self.columns, self.centre = columns, typical_row(X, self.weight) * fit_intercept
+        self.centred = Centred(X, self.centre, fit_intercept)
 
     @functools.cached_property
     def _spread(self) -> Float[Array, " d"]:
         return column_moments(self.task.X, self.weight[None])[1][0]
 
-    def _proba(self) -> Float[Array, "n K"]:
-        likelihood = self.task.model.likelihood
-        return likelihood.proba(likelihood.for_caller(logits_at(self.task, self.theta[None])[0]))
-
-    def _parts(self) -> Iterator[tuple[slice, matrix.Matrix]]:
-        """Runs of centred rows, after the intercept's column."""
-        for rows, part in matrix.row_parts(self.X, _PART_ENTRIES):
-            both = [np.full((part.shape[0], 1), float(self.task.model.fit_intercept))]
-            both.append(matrix.shifted(part, self.centre))
-            yield rows, scipy.sparse.hstack(both, "csr") if matrix.is_sparse(part) else np.hstack(both)
-
     def only_repeats(self) -> bool:
         """Whether each direction in which the Hessian is weak moves no row at all."""
-        if len(self.columns) > _MOST_COLUMNS:
+        if len(self.columns) > MOST_GRAM_COLUMNS:
             return True
-        least = 1 if self.task.model.is_custom else self._proba().min(1) + 1e-200
-        root, ridge = np.sqrt(self.weight * least)[:, None], np.append(0, self.ridge[self.columns])
-        gram = np.diag(2 * ridge)
-        for rows, part in self._parts():
-            part = part * root[rows]
-            gram += part.T @ part
-        unit = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
-        gram /= unit * unit[:, None]
+        least = 1 if self.task.model.is_custom else host_proba(self.task, self.theta).min(1) + 1e-200
+        weight = self.weight * least
+        gram, unit = self.centred.unit_gram(weight, np.append(0, 2 * self.ridge[self.columns]))
         factor, order, rank, _ = scipy.linalg.lapack.dpstrf(gram, _WEAK)
         kept, weak = np.split(order - 1, [rank])
         if not (rank and len(weak)):
             return True
         # One patternless mixture stands for all the weak directions. A second solve, from X, sharpens it.
         direction = np.zeros(len(unit))
-        direction[weak] = np.sin(np.arange(1, len(weak) + 1) ** 2)
+        direction[weak] = patternless(len(weak))
 
         def cancel(pull: Array) -> None:
             direction[kept] -= scipy.linalg.lapack.dpotrs(factor[:rank, :rank], pull[kept])[0]
 
         cancel(gram @ direction)
-        pulls = (root[rows, 0] ** 2 * (part @ (direction / unit)) @ part for rows, part in self._parts())
+        pulls = (weight[rows] * (part @ (direction / unit)) @ part for rows, part in self.centred.parts())
         cancel(sum(pulls) / unit)
         raw = abs(self.centre) @ abs(direction / unit)[1:]
         return all(
-            (abs(part @ (direction / unit)) <= rounding(raw, abs(part) @ (1 / unit)))[root[rows, 0] > 0].all()
-            for rows, part in self._parts()
+            (abs(part @ (direction / unit)) <= rounding(raw, abs(part) @ (1 / unit)))[weight[rows] > 0].all()
+            for rows, part in self.centred.parts()
         )
 
     def solve_whitened(self, solve: Callable[[Task], Solution], tol: float) -> Solution | None:
@@ -107,14 +91,14 @@ class Columns:
         task, n = self.task, len(self.y)
         if not matrix.is_in_memory(task.X):
             return None
-        if len(self.columns) > min(_MOST_COLUMNS, _MOST_WHITENED_ENTRIES // n):
+        if len(self.columns) > min(MOST_GRAM_COLUMNS, _MOST_WHITENED_ENTRIES // n):
             effect = (abs(self.theta[:, 1:]).max(0) * self._spread)[self.columns]
             largest = np.argsort(-effect)[: min(_MOST_CANCELLING, _MOST_WHITENED_ENTRIES // n)]
             self._keep(np.sort(self.columns[largest[effect[largest] > _CANCELLING]]))
         if not len(columns := self.columns):
             return None
         shares = task.model.likelihood.shares(self.y)
-        misfit = 1 if task.model.is_custom else (shares * (1 - self._proba())).sum(1)
+        misfit = 1 if task.model.is_custom else (shares * (1 - host_proba(self.task, self.theta))).sum(1)
         influence = self.weight * (misfit + 1e-12)
         whitening, inverse, ridge = self._whitening(np.sqrt(influence)[:, None])
         X = self._in_place_of_columns(whitening[:, 1:])
@@ -146,10 +130,10 @@ class Columns:
         if matrix.is_sparse(X) and 2 * len(self.columns) < d:
             order = np.arange(d)
             order[self.columns] = d + np.arange(len(self.columns))
-            new = np.concatenate([part @ mixtures for _, part in self._parts()])
+            new = np.concatenate([part @ mixtures for _, part in self.centred.parts()])
             return scipy.sparse.hstack([X, new], "csr")[:, order].sorted_indices()
         X = X.toarray() if matrix.is_sparse(X) else X.astype(np.float64)
-        for rows, part in self._parts():
+        for rows, part in self.centred.parts():
             X[rows, self.columns] = part @ mixtures
         return X
 
@@ -158,7 +142,7 @@ class Columns:
         and the new coordinates' L2 strengths. `root` is the square root of each row's weight."""
         ridge = self.ridge[self.columns]
         triangle: Array = np.diag(np.sqrt(np.append(0 if self.task.model.fit_intercept else 1, ridge)))
-        for rows, part in self._parts():
+        for rows, part in self.centred.parts():
             part = (part.toarray() if matrix.is_sparse(part) else part) * root[rows]
             triangle = np.linalg.qr(np.concatenate([triangle, part]), "r")
         # The first row is the intercept's share of each column, and the rest is what the intercept leaves.

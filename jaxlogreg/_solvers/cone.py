@@ -15,18 +15,17 @@ import scipy.linalg
 from jaxtyping import Bool, Float, Int
 from numpy.typing import DTypeLike
 
-from jaxlogreg._arrays import Array
+from jaxlogreg._arrays import Array, patternless
 from jaxlogreg._design import matrix
 from jaxlogreg._design.statistics import column_reach
 from jaxlogreg._solvers.rank import rounding, split_by_rank
 
 _FEW_ROWS = 600
-_MOST_PARAMETERS = 512
 _MOST_ENTRIES = 1 << 23
 
 
 class Undecided(Exception):
-    """The exact test would be too large."""
+    """A test would be too large, or found no proof."""
 
 
 class Labelled(NamedTuple):
@@ -59,9 +58,9 @@ def _spread(rows: Array, most: int) -> Array:
     return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
 
 
-def is_separated(data: Labelled) -> bool:
+def is_separated(data: Labelled, most_parameters: int) -> bool:
     (_, classes), p = data.belongs.shape, 1 + data.X.shape[1]
-    if min(p, len(data.rows)) * (classes - 1) > _MOST_PARAMETERS:
+    if min(p, len(data.rows)) * (classes - 1) > most_parameters:
         raise Undecided
     batch = max(4 * p, _FEW_ROWS)
     held, reach = np.unique(np.concatenate(data.rows_by_class(batch // classes + 1))), None
@@ -99,7 +98,7 @@ def _judge(data: Labelled, held: Array, reach: Array) -> tuple[bool, Bool[Array,
         tie = 4 * (noise @ abs(found).T).max()
         return True, least_margins(logits(found), data.belongs[data.rows]) < -tie
     # Two patternless mixtures stand for all the directions that these rows leave open.
-    open_ = np.sin(np.arange(1, 1 + 2 * split.null.shape[1]) ** 2).reshape(2, -1) @ split.null.T
+    open_ = patternless(2, split.null.shape[1]) @ split.null.T
     if not open_.any():
         return False, np.zeros(len(data.rows), bool)
     return False, (abs(logits(open_)) > 4 * (noise @ abs(open_).T).max(0)).any(1)

@@ -56,4 +56,5 @@ def _solve(
         lambda leaf: where_members(status == Status.INVALID.value, jnp.nan, leaf),
         (solution.theta, solution.objective, solution.trail),
     )
-    return Solution(theta, objective, status, jnp.where(valid, solution.steps, 0), trail), workspace
+    steps = jnp.where(valid, solution.steps, 0)
+    return Solution(theta, objective, status, steps, trail, solution.singular), workspace

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxlogreg._arrays import Array, namespace
 from jaxlogreg._solvers.progress import Progress
@@ -26,6 +26,7 @@ class Reference(NamedTuple):
     # The objectives that are within `tol` of the minimum lie between these.
     low: Float[Array, " members"]
     high: Float[Array, " members"]
+    singular: Bool[Array, " members"]
 
     def accepts(self, objective: Array) -> Array:
         return (self.low <= objective) & (objective <= self.high)
@@ -46,7 +47,7 @@ def reference_from(task: Task, tol: Array, solution: Solution, problem: Unscaled
     allowed = xp.where(spare > 0, spare * abs(minimum), -xp.inf).astype(minimum.dtype)
     # A caller's functions need not be convex, and then a lower point need not be stationary.
     low = minimum - allowed if task.model.is_custom else xp.full_like(minimum, -xp.inf)
-    return Reference(solution.status, low, minimum + allowed)
+    return Reference(solution.status, low, minimum + allowed, solution.singular)
 
 
 def _slack(task: Task, tol: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design.matrix import is_in_memory
-from jaxlogreg._solvers import evened, separation
+from jaxlogreg._solvers import separation
 from jaxlogreg._solvers.collinearity import FINEST_TOL, Columns, may_lose_digits
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
@@ -20,13 +20,15 @@ _MOST_WHITENINGS = 4
 
 
 def solve_safely(task: Task, tol: float, settings: Settings, progress: Progress) -> Solution:
-    review = _Review(task, tol, settings, progress)
+    review, undecided = _Review(task, tol, settings, progress), False
     if task.model.can_separate:
-        review.confirm_separation(review.solve_unless_separated())
+        undecided = review.confirm_separation(review.solve_unless_separated())
     else:
         review.solution = solve_by_shape(task, tol, settings, progress)
     if task.model.penalty is None:
         review.untangle_columns()
+    status = review.solution.status
+    status[undecided & (status == Status.CONVERGED)] = Status.STALLED
     return finish(task, review.solution, review.lacks_class)
 
 
@@ -34,10 +36,10 @@ def unproven(task: Task, settings: Settings, status: Array) -> Flags:
     """The members that may have no optimum. Only a Newton step that moves no logit far proves one."""
     stages = stages_for(task, settings)
     is_estimated = any(stage.trust and stage.method.curvature != "full" for stage in stages)
-    return (status != Status.CONVERGED.value) | is_estimated | _has_light_rows(task)
+    return (status != Status.CONVERGED.value) | is_estimated | has_light_rows(task)
 
 
-def _has_light_rows(task: Task) -> Flags:
+def has_light_rows(task: Task) -> Flags:
     """A row this much lighter than another can be separated, or prevent separation, unnoticed."""
     light = np.finfo(task.weight.dtype).eps ** 0.5 * task.weight.max(1, keepdims=True)
     return pick(((task.weight > 0) & (task.weight < light)).any(1), task.lane)
@@ -71,21 +73,17 @@ class _Review:
             self.solution = solve_by_shape(task, self.tol, self.settings, self.progress)
         return separated
 
-    def confirm_separation(self, separated: Flags) -> None:
+    def confirm_separation(self, separated: Flags) -> Flags:
+        """Return the members of which neither separation nor overlap could be shown."""
         task, solution = self.task, self.solution
         doubted = unproven(task, self.settings, solution.status)
         doubted |= self._clear_repeats(~doubted & ~separated)
         suspected = solution.status == Status.SEPARATED
-        separated |= separation.by_any_direction(task, doubted & ~separated, solution.theta, self._suspects)
+        found, undecided = separation.by_any_direction(task, doubted & ~separated, solution.theta)
+        separated |= found
         self._resume(suspected & ~separated, detect=False)
         solution.status[separated] = Status.SEPARATED
-
-    def _suspects(self, alike: Array) -> bool:
-        task = self.task.lane_alone(alike[:1])
-        is_plain = (self.solution.status[alike] == Status.CONVERGED).all() and not self.singular[alike].any()
-        if is_plain and not _has_light_rows(task).any():
-            return False
-        return evened.runs_away(task, functools.partial(self._solve, spent=np.zeros(1, int), detect=True))
+        return undecided
 
     def untangle_columns(self) -> None:
         """Solve again, on orthogonal columns, where nearly collinear ones may have hidden a lower point."""

@@ -1,7 +1,7 @@
 """Whether a member of a host task has a finite optimum, by the cheapest test that can tell."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -9,10 +9,14 @@ from jaxtyping import Bool, Float, Int
 from jaxlogreg._arrays import Array, pick
 from jaxlogreg._design import matrix
 from jaxlogreg._design.statistics import column_reach, typical_row
-from jaxlogreg._solvers.cone import Labelled, Undecided, is_separated, least_margins
+from jaxlogreg._objective import host_proba
+from jaxlogreg._solvers import balance, cone
+from jaxlogreg._solvers.cone import Labelled, Undecided, least_margins
 from jaxlogreg._task import Task
 
 _MOST_JOINT_CAUSES = 6
+# The test on the cone takes under a second up to the first size, and up to minutes at the second.
+_FEW_PARAMETERS, _MOST_PARAMETERS = 512, 2048
 
 Flags = Bool[Array, " members"]
 
@@ -87,19 +91,26 @@ def by_one_column(task: Task, chosen: Flags) -> Flags:
     return separated
 
 
-def by_any_direction(
-    task: Task, chosen: Flags, theta: Float[Array, "members C 1+d"], suspects: Callable[[Array], bool]
-) -> Flags:
-    """The chosen members that are separated. `theta` is where a solver stopped, and what it `suspects`
-    of some alike members stands where the exact test is too large."""
-    separated = np.zeros_like(chosen)
+def by_any_direction(task: Task, chosen: Flags, theta: Float[Array, "members C 1+d"]) -> tuple[Flags, Flags]:
+    """The chosen members that are separated, and those that no test decides. A solver stopped at `theta`."""
+    separated, undecided = np.zeros((2, len(chosen)), bool)
     for members, data in _cases(task, chosen):
-        free = theta[members[0]][:, np.append(True, free_columns(task, members[:1]))]
         try:
-            separated[members] = _classifies(data, free) or is_separated(data)
+            separated[members] = _is_separated(task, members[0], theta[members[0]], data)
         except Undecided:
-            separated[members] = suspects(members)
-    return separated
+            undecided[members] = True
+    return separated, undecided
+
+
+def _is_separated(task: Task, member: int, theta: Float[Array, "C 1+d"], data: Labelled) -> bool:
+    if _classifies(data, theta[:, np.append(True, free_columns(task, [member]))]):
+        return True
+    with contextlib.suppress(Undecided):
+        return cone.is_separated(data, _FEW_PARAMETERS)
+    with contextlib.suppress(Undecided):
+        weight = pick(task.weight, task.lane[[member]])[0]
+        return balance.is_separated(data, weight[:, None] * host_proba(task, theta))
+    return cone.is_separated(data, _MOST_PARAMETERS)
 
 
 def _classifies(data: Labelled, theta: Float[Array, "C 1+free"]) -> bool:
@@ -125,7 +136,8 @@ def _joint_causes(data: Labelled, effect: Array) -> Int[Array, " causes"]:
     """A few columns that separate together, none of them idle, from those whose coefficients ran furthest."""
 
     def separate(columns: Array) -> bool:
-        return len(columns) > 0 and is_separated(data._replace(X=matrix.take_columns(data.X, columns)))
+        few = data._replace(X=matrix.take_columns(data.X, columns))
+        return len(columns) > 0 and cone.is_separated(few, _FEW_PARAMETERS)
 
     columns = np.argsort(-effect)[: 3 * _MOST_JOINT_CAUSES]
     if not separate(columns):

@@ -122,4 +122,4 @@ def _solution(task: Task, tol: Array, course: Course, run: Run, trail: Trail | N
     if task.model.has_gauge:
         free = xp.concatenate([xp.ones((len(theta), 1), bool), free_columns(task)], 1)
         theta = centred(theta, free[:, None])
-    return Solution(theta, objective, status.astype("int32"), run.steps, trail)
+    return Solution(theta, objective, status.astype("int32"), run.steps, trail, reference.singular)

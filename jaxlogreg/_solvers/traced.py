@@ -73,9 +73,8 @@ class _Driver:
                 # The next method proposes its own direction, from this point.
                 state = state._replace(direction=jnp.zeros_like(state.direction))
         status = jnp.where(state.status == RUNNING, Status.STALLED, state.status)
-        return Solution(
-            state.theta, total_value(state, members).astype(theta.dtype), status, state.steps, trail
-        )
+        objective = total_value(state, members).astype(theta.dtype)
+        return Solution(state.theta, objective, status, state.steps, trail, state.singular)
 
     def in_chunks(self, anchors: Array, others: Array, starts: Array) -> Solution:
         """The anchors and then the others, through one loop, so that the solver is compiled once."""

@@ -12,7 +12,7 @@ import jaxlogreg as jl
 from bench import datasets, reference, stress
 from bench.hard_problems import Kind, make_case
 from jaxlogreg._solvers import cone
-from jaxlogreg._solvers.cone import Labelled, is_separated
+from jaxlogreg._solvers.cone import Labelled
 from jaxlogreg._solvers.separation import lone_causes
 
 
@@ -26,6 +26,10 @@ def data():
 def rare(y, label=1):
     """An indicator of three rows, all of one class."""
     return np.isin(np.arange(len(y)), np.flatnonzero(y == label)[:3])
+
+
+def is_separated(data):
+    return cone.is_separated(data, 512)
 
 
 def labelled(X, y, fit_intercept=True):
@@ -126,21 +130,28 @@ def test_a_jax_call_outside_jit_is_not_misled_by_the_solvers_signs(seed):
     assert fit.coef.dtype == np.float32
 
 
-@pytest.mark.parametrize(
-    ("seed", "outcome"), [(246, "separated"), (459, "separated"), (518, "converged"), (658, "converged")]
-)
-@pytest.mark.parametrize("as_matrix", [np.asarray, sparse.csr_array])
-@pytest.mark.filterwarnings("ignore::jaxlogreg.ConvergenceWarning")
-def test_nor_is_a_fit_too_large_for_the_exact_test(monkeypatch, seed, outcome, as_matrix):
-    """Nearly collinear columns hide separation from the solver, and outliers mimic it."""
-    monkeypatch.setattr(cone, "_MOST_PARAMETERS", 0)
-    ((case, fit),) = stress.single(make_case(Kind(classes=3), seed), as_matrix)
-    assert stress.judge(case, fit, 1e-8) == outcome
-
-
 def test_nor_is_an_unpenalized_call_under_jit():
     outcomes = stress.outcomes(stress.SUITES["jit"], [77, 129, 227, 239, 359])
     assert [outcome for _, outcome, _ in outcomes] == ["unconverged", *["separated"] * 3, "unconverged"]
+
+
+@pytest.mark.parametrize("seed", [18, 129, 227, 337])
+def test_a_traced_strength_of_zero_gives_no_verdict_on_very_uneven_weights(seed):
+    case = make_case(stress.SUITES["jit"].kinds[seed % 2], seed)
+    fit = jax.vmap(lambda l2: jl.fit(case.X, case.y, **{**case.keywords, "l2": l2}))(jnp.array([0, 1.0]))
+    assert fit.status.tolist() == [jl.Status.STALLED, jl.Status.CONVERGED]
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, lambda fit: fit])
+def test_rows_that_a_sampled_hessian_misses_are_seen_to_be_separated(wrap):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 30)).astype(np.float32)
+    y = 1 * (rng.random(len(X)) < special.expit(X[:, 2]))
+    status = wrap(lambda X: jl.fit(X, y).status)
+    X[:, 1] = X[:, 0]
+    assert status(jnp.array(X)) == jl.Status.CONVERGED
+    X[:, 1] += rare(y)
+    assert status(jnp.array(X)) == jl.Status.SEPARATED
 
 
 def test_each_member_of_a_vmap_gets_its_own_verdict(data):

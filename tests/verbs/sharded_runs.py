@@ -15,6 +15,8 @@ from jax.experimental.multihost_utils import process_allgather, sync_global_devi
 from jax.sharding import AxisType, NamedSharding
 
 import jaxlogreg as jl
+from bench import stress
+from bench.hard_problems import make_case
 from docs import several_machines
 from tests import oracle
 
@@ -46,6 +48,16 @@ def small_minimum(l2, X, y, weight):
     return jl.fit(X, y, sample_weight=weight, l2=l2, classes=[0, 1, 2]).objective
 
 
+def misleading(seed):
+    """A problem that the solver's own signs get wrong in float32."""
+    case = make_case(stress.SUITES["jit"].kinds[seed % 2], seed)
+    return case.X.astype(np.float32), case.y, case.keywords["sample_weight"]
+
+
+def unpenalized_status(X, y, weight):
+    return jl.fit(X, y, sample_weight=weight, classes=[0, 1, 2]).status
+
+
 def largest_transfer(program):
     """The most numbers in any array that goes between devices."""
     moves = r"= (.*?) (?:all-reduce|all-gather|all-to-all|collective-\w+|reduce-scatter)(?:-start)?\("
@@ -60,6 +72,9 @@ def four_devices():
         arrays = jl.shard(*tall(), mesh=mesh)
         program = jax.jit(tall_fit).lower(*arrays).compile()
         yield name, (program(*arrays), largest_transfer(program))
+        hard = [jl.shard(*misleading(seed), mesh=mesh) for seed in (129, 359)]
+        calls = (unpenalized_status, jax.jit(unpenalized_status))
+        yield f"{name} verdicts", [call(*problem) for problem in hard for call in calls]
     yield "arrays", ([shard.data.shape for shard in arrays[0].addressable_shards], *arrays)
     yield "labels", program(*arrays).predict(arrays[0])
 
@@ -75,6 +90,7 @@ def two_processes(coordinator, index):
     X, y = oracle.problem()
     # One process has no rows, and then each has only one class.
     yield "empty", jl.shard(X[: 10 * int(index)], y[: 10 * int(index)])[2].sum()
+    yield "verdict", unpenalized_status(*jl.shard(*(part[int(index) :: 2] for part in misleading(129))))
     X, y, weight = jl.shard(X[y == int(index)], y[y == int(index)])
     folds = np.arange(len(X)) % 2
     cv = jl.cross_validate(X, y, sample_weight=weight, l2=GRID, folds=folds)

@@ -66,6 +66,7 @@ def test_four_devices_give_the_fit_in_memory_and_exchange_only_parameters(tmp_pa
         assert_within_tol(fit, reference)
         # One Hessian of the padded parameters; a device holds 10,001 rows.
         assert largest_transfer <= 24 * 24
+        assert [status == jl.Status.SEPARATED for status in results[f"{axes} verdicts"]] == [1, 1, 0, 0]
 
     shapes, padded, labels, weight = results["arrays"]
     assert shapes == [(10_001, 20)] * 4
@@ -93,7 +94,8 @@ def test_two_processes_cross_validate_until_one_dies(coordinator, tmp_path):
     assert ends[0][0] != 0
     for index in "01":
         results = pickle.loads((tmp_path / index).read_bytes())
-        assert list(results) == ["empty", "cv"], ends
+        assert list(results) == ["empty", "verdict", "cv"], ends
+        assert results["verdict"] == jl.Status.SEPARATED
         assert results["empty"] == 10
         path, scores, folds, X, y, weight = results["cv"]
         assert_within_tol(path, jl.sweep(*oracle.problem(), l2=sharded_runs.GRID))
