@@ -25,6 +25,7 @@ _WEAK = 1e-11
 # An L1 strength under this share of a column's spread cannot hold back a nearly flat direction.
 _FAINT = 1e-10
 _MOST_WHITENED_ENTRIES = 1 << 27
+_MOST_HESSIAN_COLUMNS = 1 << 14
 # A column that spreads the logits this far is being cancelled by others.
 _CANCELLING, _MOST_CANCELLING = 100, 1024
 
@@ -62,7 +63,10 @@ class Columns:
     def only_repeats(self) -> bool:
         """Whether each direction in which the Hessian is weak moves no row at all."""
         if len(self.columns) > MOST_GRAM_COLUMNS:
-            return True
+            # No more than these can have been in a Hessian.
+            self._keep(self.columns[self.theta[:, 1 + self.columns].any(0)])
+            if len(self.columns) > _MOST_HESSIAN_COLUMNS:
+                return False
         least = 1 if self.task.model.is_custom else host_proba(self.task, self.theta).min(1) + 1e-200
         weight = self.weight * least
         gram, unit = self.centred.unit_gram(weight, np.append(0, 2 * self.ridge[self.columns]))

@@ -50,7 +50,7 @@ class Request(NamedTuple):
     progress: Progress
     # Whether signs of separation end a member.
     detect: bool
-    # Whether columns may be nearly collinear under L1, which only float64 can then show to hide no gap.
+    # As in `stages_for`.
     is_wary: bool = False
 
 
@@ -63,9 +63,7 @@ class Driver:
 
     def __init__(self, request: Request, task: Task, together: int) -> None:
         self.tol, self.settings, self.progress, self.detect, is_wary = request
-        self.task, self.stages, self.together = task, stages_for(task, self.settings), together
-        if is_wary:
-            self.stages = [stage._replace(narrow=False, trust=Trust.IF_ROUNDING) for stage in self.stages]
+        self.task, self.stages, self.together = task, stages_for(task, self.settings, is_wary), together
         self.solution = empty_solution(task)
         # While this is set, members are only brought near their minima, and their verdicts mean nothing.
         self.rough = False

@@ -47,7 +47,8 @@ class Stage(NamedTuple):
         )
 
 
-def stages_for(task: Task, settings: Settings) -> list[Stage]:
+def stages_for(task: Task, settings: Settings, is_wary: bool = False) -> list[Stage]:
+    """`is_wary` says that columns may be nearly collinear under L1. Only float64 can then rule out a gap."""
     costs = Costs(task)
     newton = _stage(costs, _NEWTON, False, 500)
     # Along a path, the other methods share enough to be worth their longer compilation sooner.
@@ -61,7 +62,11 @@ def stages_for(task: Task, settings: Settings) -> list[Stage]:
         stages += [last._replace(budget=30)] if last.method.sample else []
         last = newton
     # A history shows one method, at one precision.
-    return [last] if settings.history else [*stages, last]
+    stages = [last] if settings.history else [*stages, last]
+    if is_wary:
+        stages = [stage._replace(narrow=False, trust=Trust.IF_ROUNDING) for stage in stages]
+        return list({stage.method: stage for stage in stages}.values())
+    return stages
 
 
 def _stage(
