@@ -127,6 +127,11 @@ class Objective:
     # Only a caller's penalty needs the way back to their coordinates.
     basis: Basis | None
     model: Model = dataclasses.field(metadata={"static": True})
+    # For a softmax's curvature only: the probability that each member spreads over all classes of any row.
+    floor: Float[jax.Array, " members"] | None = dataclasses.field(default=None, kw_only=True)
+
+    def damped(self, floor: Array) -> "Objective":
+        return dataclasses.replace(self, floor=floor)
 
     def on(self, blocks: Blocks) -> "Objective":
         return dataclasses.replace(self, blocks=blocks)
@@ -136,6 +141,9 @@ class Objective:
         # Rounding a row's loss to float32 averages out over the rows. Rounding its weight or offset may not.
         logits = rows.X.apply(theta)
         logits = logits if rows.offset is None else logits + rows.offset
+        if self.floor is not None:
+            lowest = jnp.log(self.floor / theta.shape[1]).astype(logits.dtype)[:, None, None]
+            logits = jnp.maximum(logits, logits.max(1, keepdims=True) + lowest)
         lanes = [
             lanes[0] if len(lanes) == 1 else lanes[lane]
             for lanes in (rows.y.astype(logits.dtype), rows.weight)

@@ -120,4 +120,6 @@ def _narrow_stages(costs: Costs, is_path: bool) -> list[Stage]:
         budget = max(upgrade, 10) * (3 if following.curvature == "full" else 1)
         trust = Trust.NEVER if has_hessian and not costs.lasso and upgrade <= 100 else Trust.IF_FENCED
         stages.append(_stage(costs, method, True, budget, trust))
-    return [*stages, _stage(costs, last, True, 60 if has_hessian else math.inf)]
+    # With outliers a softmax takes many damped steps, which would cost far more on all rows.
+    budget = 150 if costs.C > 1 and last.sample else 60
+    return [*stages, _stage(costs, last, True, budget if has_hessian else math.inf)]

@@ -35,6 +35,8 @@ class Watch(NamedTuple):
 
     probe: Objective
     since: Thetas
+    # The members whose curvature is damped, and so tells nothing of the gap.
+    is_damped: Array = False
 
 
 def refresh(
@@ -71,7 +73,9 @@ def refresh(
         if members.lasso is None
         else Quadratic(hessians)
     )
-    return curvature, Watch(objective, since)
+    return curvature, Watch(
+        objective.damped(None), since, objective.floor is not None and objective.floor > 0
+    )
 
 
 def _shared_hessians(
@@ -81,17 +85,20 @@ def _shared_hessians(
     logits = objective.blocks.per_row(lambda rows: rows.X.apply(theta))
 
     def next_member(leader: tuple, member: tuple) -> tuple[tuple, tuple]:
-        lane, theta, logits, wanted = member
-        is_close = (lane == leader[0]) & (abs(logits - leader[2]).max() < reach)
+        lane, theta, logits, wanted, floor = member
+        # No lane is negative, so a damped Hessian serves no other member.
+        key = lane if floor is None else jnp.where(floor[0] > 0, -1, lane)
+        is_close = (key == leader[0]) & (key >= 0) & (abs(logits - leader[2]).max() < reach)
 
         def lead() -> tuple:
-            return lane, theta, logits, objective.data_hessian(lane[None], theta[None])[0]
+            return key, theta, logits, objective.damped(floor).data_hessian(lane[None], theta[None])[0]
 
         leader = jax.lax.cond(wanted & ~is_close, lead, lambda: leader)
         return leader, (leader[3], leader[1])
 
     nobody = lane[0] * 0 - 1, theta[0], logits[0], jnp.zeros(theta.shape[1:] * 2, theta.dtype)
-    return jax.lax.scan(next_member, nobody, (lane, theta, logits, wanted))[1]
+    floors = None if objective.floor is None else objective.floor[:, None]
+    return jax.lax.scan(next_member, nobody, (lane, theta, logits, wanted, floors))[1]
 
 
 def row_scores(

@@ -70,6 +70,8 @@ class State(NamedTuple):
     # The next point to try is `rate` of the way along `direction`.
     direction: Float[Array, "C p"]
     rate: Float[Array, ""]
+    # As in `damping`.
+    floor: Float[Array, ""]
     status: Int[Array, ""]
     steps: Int[Array, ""]
     passes: Int[Array, ""]
@@ -85,7 +87,17 @@ def initial_state(theta: Float[Array, "members C p"], steps: Array, running: Arr
     status = xp.where(running, RUNNING, counter).astype("int32")
     value, rate = xp.full(count, xp.inf, wide), xp.ones(count, theta.dtype)
     return State(
-        theta, value, zeros, zeros, rate, status, steps.astype("int32"), counter, counter, counter > 0
+        theta,
+        value,
+        zeros,
+        zeros,
+        rate,
+        0 * rate,
+        status,
+        steps.astype("int32"),
+        counter,
+        counter,
+        counter > 0,
     )
 
 
@@ -93,21 +105,26 @@ class Packed(NamedTuple):
     """A batch's `State` as two arrays, since every array that enters or leaves a program costs time."""
 
     vectors: Float[Array, "members 3 C p"]
-    scalars: Float[Array, "members 7"]
+    scalars: Float[Array, "members 8"]
 
     @property
     def status(self) -> Array:
-        return self.scalars[:, 2]
+        return self.scalars[:, 3]
 
     @property
     def passes(self) -> Array:
-        return self.scalars[:, 4]
+        return self.scalars[:, 5]
 
     def unpack(self) -> State:
-        (theta, gradient, direction), (value, rate, *counts) = self.vectors.swapaxes(0, 1), self.scalars.T
+        (theta, gradient, direction), (value, rate, floor, *counts) = (
+            self.vectors.swapaxes(0, 1),
+            self.scalars.T,
+        )
         status, steps, passes, idle, singular = (count.astype("int32") for count in counts)
-        rate = rate.astype(theta.dtype)
-        return State(theta, value, gradient, direction, rate, status, steps, passes, idle, singular > 0)
+        rate, floor = rate.astype(theta.dtype), floor.astype(theta.dtype)
+        return State(
+            theta, value, gradient, direction, rate, floor, status, steps, passes, idle, singular > 0
+        )
 
 
 def pack(state: State) -> Packed:

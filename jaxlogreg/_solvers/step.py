@@ -11,6 +11,7 @@ from jaxlogreg._model.penalty import lasso_penalty
 from jaxlogreg._objective import Members, Objective
 from jaxlogreg._solvers import line_search, stopping
 from jaxlogreg._solvers.curvature import Curvature, Point, Proposal, Quadratic
+from jaxlogreg._solvers.damping import next_floor
 from jaxlogreg._solvers.quasi_newton import Pairs, mended, no_pairs, pair_of
 from jaxlogreg._solvers.refresh import Watch, gauge_of, refresh, row_scores
 from jaxlogreg._solvers.state import RUNNING, Limits, Method, State
@@ -28,6 +29,10 @@ class _Batch(NamedTuple):
     objective: Objective
     members: Members
     limits: Limits
+
+    @property
+    def damps(self) -> bool:
+        return self.method.curvature == "full" and self.objective.model.has_gauge
 
     def trials(self, state: State) -> Array:
         walls = None if self.method.curvature == "full" else self.members.lasso
@@ -106,10 +111,14 @@ def _step(batch: _Batch, watch: Watch, last: _Round) -> _Round:
     accepted, (state, curvature, pairs), proposal = advance(last[:3], strengths, evaluation)
 
     value, motion = total_value(state, members), _motion(batch, watch, last.count, state, proposal)
-    status = jnp.where(accepted, stopping.verdict(method, limits, state, value, proposal, motion), RUNNING)
+    judged = proposal
+    if batch.damps:
+        state = state._replace(floor=jax.vmap(next_floor)(last.state, state, accepted, proposal.decrement))
+        judged = proposal._replace(decrement=proposal.decrement + jnp.where(watch.is_damped, jnp.inf, 0))
+    status = jnp.where(accepted, stopping.verdict(method, limits, state, value, judged, motion), RUNNING)
     rate = line_search.first_rate(value, proposal.decrement)
     if method.curvature == "full" and members.lasso is None:
-        rate = rate * jax.vmap(stride)(last.state, state, proposal.decrement)
+        rate = rate * jax.vmap(stride)(last.state, state, judged.decrement)
     turned = state._replace(
         direction=proposal.direction, rate=rate.astype(trial.dtype), singular=proposal.singular
     )
@@ -120,7 +129,7 @@ def _step(batch: _Batch, watch: Watch, last: _Round) -> _Round:
         )
     stale = (state.status == RUNNING) & running
     if method.curvature == "full":
-        stale = stale & (motion.drift + state.rate * motion.move > limits.reach + _STALE_DRIFT)
+        stale &= motion.drift + state.rate * motion.move > limits.reach + _STALE_DRIFT
     return _Round(where_members(running, state, last.state), curvature, pairs, last.count + 1, stale.any())
 
 
@@ -156,19 +165,24 @@ def minimize_with_scores(
 
     def one_round(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, passes, scores = carry
-        trials = batch.trials(state)
+        trials, damped = batch.trials(state), objective.damped(state.floor) if batch.damps else objective
         if scores is not None:
             scores = jax.lax.cond(
-                passes > 0, lambda: row_scores(objective, leverage, members, trials), lambda: scores
+                passes > 0, lambda: row_scores(damped, leverage, members, trials), lambda: scores
             )
         running, reach = state.status == RUNNING, batch.limits.reach
-        curvature, watch = refresh(method, objective, leverage, members, trials, running, scores, reach)
+        curvature, watch = refresh(method, damped, leverage, members, trials, running, scores, reach)
         step = functools.partial(_step, batch, watch)
         # Rough curvature is refreshed ever more rarely, as each time the quasi-Newton pairs are lost.
         period = batch.limits.period + (0 if method.curvature == "full" else 2 * passes)
 
         def reuses(last: _Round) -> Array:
-            return continues(last.state, passes + last.count) & ~(last.stale & (last.count >= period))
+            is_due = last.stale & (last.count >= period)
+            if batch.damps:
+                is_due |= (2 * last.count >= period) & (
+                    ((last.state.floor > 0) | watch.is_damped) & (last.state.status == RUNNING)
+                ).any()
+            return continues(last.state, passes + last.count) & ~is_due
 
         start = _Round(
             state, curvature, no_pairs(method.pairs, state.theta), jnp.int32(0), jnp.asarray(False)
