@@ -74,6 +74,13 @@ def patternless(*shape: int) -> np.ndarray:
     return np.sin(np.arange(1, 1 + math.prod(shape)) ** 2).reshape(shape)
 
 
+def upper_triangle(size: int) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """The indices of a symmetric matrix's distinct entries, and each entry's place among those."""
+    upper, place = np.triu_indices(size), np.zeros((size, size), int)
+    place[upper] = place.T[upper] = np.arange(len(upper[0]))
+    return upper, place
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """JAX on a CPU takes over an aligned buffer without copying it."""
     size = math.prod(shape)

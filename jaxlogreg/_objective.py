@@ -15,7 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, bucket, namespace, on_cpu, pad_to, patternless, pick, widest_float
+from jaxlogreg._arrays import (
+    Array,
+    bucket,
+    namespace,
+    on_cpu,
+    pad_to,
+    patternless,
+    pick,
+    upper_triangle,
+    widest_float,
+)
 from jaxlogreg._design import matrix
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.rows import Blocks, Rows, working_copy
@@ -182,9 +192,7 @@ class Objective:
     def data_hessian(self, lane: Array, theta: Thetas) -> Float[jax.Array, "members C p C p"]:
         if self.model.likelihood.row_loss is None and theta.shape[2] <= _FEW_COLUMNS < theta.shape[1]:
             return self.blocks.sum(lambda rows: self._softmax_hessian(rows, lane, theta)).astype(theta.dtype)
-        upper = np.triu_indices(theta.shape[1])
-        position = np.zeros(theta.shape[1:2] * 2, int)
-        position[upper] = position.T[upper] = np.arange(len(upper[0]))
+        upper, position = upper_triangle(theta.shape[1])
 
         def weighted(logits: Array, y: Array, weight: Array) -> Array:
             return weight * self.model.likelihood.curvatures(logits, y)[upper]

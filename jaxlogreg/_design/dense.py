@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxlogreg._arrays import Array, aligned_zeros, apart, bucket, in_threads, namespace
+from jaxlogreg._arrays import Array, aligned_zeros, apart, bucket, in_threads, namespace, upper_triangle
 from jaxlogreg._design import device
 from jaxlogreg._design.basis import Basis
 from jaxlogreg._design.matrix import row_slices, shifted
@@ -46,12 +46,13 @@ class Dense(NamedTuple):
         return Dense(self.matrix[block, row][None])
 
     def gram(self, weight: Float[jax.Array, "*batch n"]) -> Float[jax.Array, "*batch p p"]:
-        X, (n, p) = self.matrix, self.matrix.shape
-        if weight.size < 4 * p * n or n * p * p > 8 * _BLOCK_ENTRIES:
-            return grams(X.T, weight)
-        # Many small Grams run faster as one product with each row's outer product.
-        outer = (X[:, :, None] * X[:, None, :]).reshape(n, -1)
-        return (weight.reshape(-1, n).astype(self.dtype) @ outer).reshape(*weight.shape[:-1], p, p)
+        (n, p), count = self.matrix.shape, math.prod(weight.shape[:-1])
+        if n < 512 or p > 256 or (count > 1 and weight.size * p > 2 * _BLOCK_ENTRIES):
+            return grams(self.matrix.T, weight)
+        # A product with a long inner axis and a small result runs half as fast again in a few parts.
+        X = self.matrix.reshape(math.gcd(n, 8), -1, p)
+        weighted = X[:, :, None] * weight.reshape(count, n).T.reshape(len(X), -1, count, 1).astype(self.dtype)
+        return jnp.einsum("bnmi,bnj->bmij", weighted, X).sum(0).reshape(*weight.shape[:-1], p, p)
 
 
 def grams(
@@ -61,6 +62,10 @@ def grams(
     flat = weight.reshape(-1, n).astype(columns.dtype)
     if len(flat) == 1:
         products = (flat * columns) @ columns.T
+    elif 4 * len(flat) >= 3 * p and n * p * p <= 16 * _BLOCK_ENTRIES:
+        # Many small Grams are one product with the columns' pairs.
+        (first, second), place = upper_triangle(p)
+        products = ((columns[first] * columns[second]) @ jax.lax.optimization_barrier(flat.T)).T[:, place]
     elif flat.size * p <= 2 * _BLOCK_ENTRIES:
         products = (flat[:, None] * columns).reshape(-1, n) @ columns.T
     elif len(flat) >= p / 2:
