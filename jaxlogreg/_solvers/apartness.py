@@ -19,30 +19,30 @@ _MOST_COLUMNS = 2048
 
 
 @np.errstate(all="ignore")
-def doubts(task: Task, at_stake: Bool[Array, "members C d"] | None) -> Bool[Array, " members"]:
-    """Whether each member may have a hidden gap."""
-    if at_stake is None or not at_stake.any():
-        return np.zeros(len(task.lane), bool)
+def apartness(task: Task, at_stake: Bool[Array, "members C d"]) -> Float[Array, " members"]:
+    """By what factor each member's verdict may understate its gap: none from 1 up, and unknown at 0."""
+    if not at_stake.any():
+        return np.ones(len(task.lane))
     if not task.has_plain_columns:
-        return at_stake.any((1, 2))
+        return 1.0 - at_stake.any((1, 2))
     # A row's curvature is at most a quarter, and the penalty's is twice its strength.
     weight, ridge = task.weight.mean(0), 8 * task.l2.min() * task.l2_weight.min(0)
     is_flat = ridge <= (_NEAR * weight.max() * _squares(task.X) if ridge.any() else 0)
     columns = np.flatnonzero(at_stake.any((0, 1)) & is_flat)
 
-    def each_doubt(sets: Bool[Array, "sets columns"]) -> Bool[Array, " sets"]:
+    def of_each(sets: Bool[Array, "sets columns"]) -> Float[Array, " sets"]:
         union = np.flatnonzero(sets.any(0))
         if not 1 < len(union) <= _MOST_COLUMNS:
-            return np.full(len(sets), len(union) > 1)
+            return np.full(len(sets), float(len(union) <= 1))
         sketch = _sketch(matrix.take_columns(task.X, columns[union]), weight, task.model.fit_intercept)
         left = _shares_left(sketch, ridge[columns[union]])
         # Once columns span all the rows, each further one seems to repeat them exactly. Fewer tell more.
         is_full = len(sketch) - 1 <= len(left) < len(union)
         if is_full and len(sets) > 1:
-            return np.concatenate([each_doubt(half) for half in np.array_split(sets, 2)])
-        return np.full(len(sets), is_full or not (left > _NEAR).all())
+            return np.concatenate([of_each(half) for half in np.array_split(sets, 2)])
+        return np.full(len(sets), 0 if is_full else np.nan_to_num(left.min(initial=1)) / _NEAR)
 
-    return each_doubt(np.concatenate(at_stake[..., columns])).reshape(len(at_stake), -1).any(1)
+    return of_each(np.concatenate(at_stake[..., columns])).reshape(len(at_stake), -1).min(1)
 
 
 def _squares(X: matrix.Matrix) -> Float[Array, " d"]:

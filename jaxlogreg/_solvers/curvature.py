@@ -95,16 +95,18 @@ class Separable(NamedTuple):
     def propose(self, point: Point) -> Proposal:
         theta, least = point.theta, least_curvature(point.theta.dtype)
         is_intercept = jnp.arange(theta.shape[1]) == 0
-        slope, moving = point.gradient, jnp.asarray(True)
+        slope, moving, curvature = point.gradient, jnp.asarray(True), self.variance + 2 * point.ridge + least
         if point.lasso is not None:
             slope = least_subgradient(theta, slope, point.lasso)
             moving = (theta != 0) | (slope != 0) | (point.lasso == 0)
+            # A column whose rows are saturated has no curvature, yet its coefficient falls no further than 0.
+            curvature += jnp.where((point.lasso > 0) & (slope * theta > 0), 0.3 * slope / theta, 0)
 
         def solve(vector: Array) -> Array:
             if self.roots is not None:
                 half = jnp.einsum("kij,kj->ki", self.roots, vector)
                 return centred(jnp.einsum("ki,kij->kj", half, self.roots), point.gauge)
-            solution = moving * self._eliminated(vector) / (self.variance + 2 * point.ridge + least)
+            solution = moving * self._eliminated(vector) / curvature
             return centred(
                 solution - is_intercept * (self.mean * solution).sum(1, keepdims=True), point.gauge
             )

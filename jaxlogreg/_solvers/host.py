@@ -51,7 +51,7 @@ class Request(NamedTuple):
     # Whether signs of separation end a member.
     detect: bool
     # As in `stages_for`.
-    is_wary: bool = False
+    trust: Trust | None = None
 
 
 class Driver:
@@ -62,8 +62,8 @@ class Driver:
     """
 
     def __init__(self, request: Request, task: Task, together: int) -> None:
-        self.tol, self.settings, self.progress, self.detect, is_wary = request
-        self.task, self.stages, self.together = task, stages_for(task, self.settings, is_wary), together
+        self.tol, self.settings, self.progress, self.detect, trust = request
+        self.task, self.stages, self.together = task, stages_for(task, self.settings, trust), together
         self.solution = empty_solution(task)
         # While this is set, members are only brought near their minima, and their verdicts mean nothing.
         self.rough = False

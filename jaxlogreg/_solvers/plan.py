@@ -47,8 +47,8 @@ class Stage(NamedTuple):
         )
 
 
-def stages_for(task: Task, settings: Settings, is_wary: bool = False) -> list[Stage]:
-    """`is_wary` says that columns may be nearly collinear under L1. Only float64 can then rule out a gap."""
+def stages_for(task: Task, settings: Settings, trust: Trust | None = None) -> list[Stage]:
+    """A `trust` is given where columns are close under L1. Only float64 can then rule out a hidden gap."""
     costs = Costs(task)
     newton = _stage(costs, _NEWTON, False, 500)
     # Along a path, the other methods share enough to be worth their longer compilation sooner.
@@ -63,8 +63,8 @@ def stages_for(task: Task, settings: Settings, is_wary: bool = False) -> list[St
         last = newton
     # A history shows one method, at one precision.
     stages = [last] if settings.history else [*stages, last]
-    if is_wary:
-        stages = [stage._replace(narrow=False, trust=Trust.IF_ROUNDING) for stage in stages]
+    if trust is not None:
+        stages = [stage._replace(narrow=False, trust=trust) for stage in stages]
         return list({stage.method: stage for stage in stages}.values())
     return stages
 

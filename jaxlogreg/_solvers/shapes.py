@@ -4,13 +4,18 @@ import functools
 
 import numpy as np
 
-from jaxlogreg._solvers import apartness, row_space, schedule, working_sets
+from jaxlogreg._solvers import row_space, schedule, working_sets
+from jaxlogreg._solvers.apartness import apartness
 from jaxlogreg._solvers.host import Driver, Request
 from jaxlogreg._solvers.occupied import without_empty_columns
 from jaxlogreg._solvers.plan import stages_for
 from jaxlogreg._solvers.progress import Progress
 from jaxlogreg._solvers.start import starting_points
+from jaxlogreg._solvers.state import Trust
 from jaxlogreg._task import Settings, Solution, Task
+
+# Below this, the `tol` that would make up for it is finer than a line search resolves.
+_LEAST_APARTNESS = 1e-3
 
 
 def solve_by_shape(
@@ -22,10 +27,19 @@ def solve_by_shape(
 
 
 def _solve_and_check(request: Request, task: Task) -> Solution:
-    solution = _solve(request, task)
-    if len(doubted := np.flatnonzero(apartness.doubts(task, solution.at_stake))):
+    """Where columns are close, go on to a `tol` that makes up for it, or else to rounding."""
+    solution, doubted, allowed_for = _solve(request, task), np.arange(len(task.lane)), 1.0
+    while allowed_for and solution.at_stake is not None:
+        found = apartness(task.select(doubted), solution.at_stake[doubted])
+        if not len(doubted := doubted[found < allowed_for]):
+            break
+        allowed_for = found.min() / 4 if found.min() > _LEAST_APARTNESS else 0
         spent = solution.steps[doubted]
-        wary = request._replace(settings=request.settings.after(spent), is_wary=True)
+        wary = request._replace(
+            tol=request.tol * (allowed_for or 1),
+            settings=request.settings.after(spent),
+            trust=Trust.IF_FENCED if allowed_for else Trust.IF_ROUNDING,
+        )
         again = _solve(wary, task.select(doubted, solution.theta[doubted]))
         solution.write(doubted, again._replace(steps=spent + again.steps))
     return solution._replace(at_stake=None)

@@ -12,6 +12,12 @@ from bench.hard_problems import Kind
 from jaxlogreg._solvers import plan
 
 
+@pytest.fixture
+def no_hessian(monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_AUTOMATIC_PARAMETERS", 0)
+    monkeypatch.setattr(plan, "CHEAP", 0)
+
+
 def sparse_normal(rng, shape, density):
     return scipy.sparse.random_array(shape, density=density, rng=rng, data_sampler=rng.standard_normal)
 
@@ -27,7 +33,7 @@ def lasso_with_near_means(parts, difference):
     return scipy.sparse.csr_array(X), y
 
 
-@pytest.mark.parametrize(("parts", "difference"), [(1, 1e-4), (1, 1e-5), (2, 1e-5)])
+@pytest.mark.parametrize(("parts", "difference"), [(1, 3e-3), (1, 1e-4), (1, 1e-5), (2, 1e-5)])
 def test_a_large_lasso_chooses_the_better_of_nearly_equal_columns(parts, difference):
     X, y = lasso_with_near_means(parts, difference)
     fit, newton = jl.fit(X, y, l1=1e-4), jl.fit(X, y, l1=1e-4, solver="newton", tol=1e-11)
@@ -36,9 +42,7 @@ def test_a_large_lasso_chooses_the_better_of_nearly_equal_columns(parts, differe
 
 
 @pytest.mark.parametrize(("classes", "seeds"), [(2, [807, 2910, 3331]), (3, [2026, 2505])])
-def test_a_lasso_tells_repeats_from_columns_that_agree_to_seven_digits(monkeypatch, classes, seeds):
-    monkeypatch.setattr(plan, "_MOST_AUTOMATIC_PARAMETERS", 0)
-    monkeypatch.setattr(plan, "CHEAP", 0)
+def test_a_lasso_tells_repeats_from_columns_that_agree_to_seven_digits(no_hessian, classes, seeds):
     suite = stress.Suite([Kind((193, 256), (8, 11), classes, "l1")], 0)
     assert {outcome for _, outcome, _ in stress.outcomes(suite, seeds)} <= {"converged", "unconverged"}
 
@@ -103,3 +107,13 @@ def test_a_callers_penalty_bounds_the_gap_and_scales_the_steps():
     assert smoothed.steps < 500
     # The smoothing adds between 0 and 1e-4 to each coefficient's size.
     assert 0 < smoothed.objective - jl.fit(X, y, l1=1e-4).objective < 1e-8 * X.shape[1]
+
+
+def test_a_lasso_brings_back_coefficients_whose_rows_are_saturated(no_hessian):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 10)), rng.random(200) < 0.5
+    X[:, :8] = np.arange(200)[:, None] == np.flatnonzero(y)[:8]
+    start = jl.Params(np.append(np.geomspace(20, 400, 8), [0, 0]), 0.0)
+    fit = jl.fit(X, y, l1=1e-3, init=start, max_steps=25)
+    assert fit.converged
+    np.testing.assert_allclose(fit.objective, jl.fit(X, y, l1=1e-3, solver="newton").objective, rtol=1e-8)
