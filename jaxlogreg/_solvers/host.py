@@ -72,6 +72,7 @@ class Driver:
         # The rows that mattered to the members so far, for those to come.
         self._scores: Array = None
         self._waiting: list[Array] = []
+        self._blurred: list[Array] = []
         # How many members the last stage's budget was too short for.
         self._outlasted = 0
 
@@ -101,9 +102,13 @@ class Driver:
 
     def complete(self) -> Solution:
         """Settle the members that float32 could not. They wait until now, as only one copy of X is kept."""
+        if self._blurred:
+            self._through(
+                stages_for(self.task, self.settings, Trust.IF_FENCED), np.concatenate(self._blurred)
+            )
         if self._waiting:
             self._through([stage for stage in self.stages if not stage.narrow], np.concatenate(self._waiting))
-            self._waiting = []
+        self._waiting, self._blurred = [], []
         return self.solution
 
     def _through(self, stages: list[Stage], index: Array) -> Array:
@@ -150,6 +155,9 @@ class Driver:
             if stage.trust == Trust.IF_FENCED and stage.method.curvature != "full":
                 at_stake = (state.theta != 0) | (abs(state.gradient) > _ENTERING * members.lasso[:, None])
                 solution.at_stake[index[done]] = at_stake[done, :, 1 : solution.theta.shape[2]]
+        if stage.widens and (is_blurred := state.status == _STALLED).any():
+            self._blurred.append(index[is_blurred])
+            done |= is_blurred
         return index[~(done | (state.status == _MAX_STEPS) | (state.status == _SEPARATED))]
 
     def _run(self, stage: Stage, members: Members, packed: Packed) -> None:

@@ -29,6 +29,8 @@ class Stage(NamedTuple):
     most_members: int
     # The cost of one member's pass, with its share of refreshes.
     cost: float
+    # Whether members that stall keep to this method in float64, as the next costs far more than that.
+    widens: bool = False
 
     def width(self, members: int) -> int:
         """How many members run together."""
@@ -48,7 +50,7 @@ class Stage(NamedTuple):
 
 
 def stages_for(task: Task, settings: Settings, trust: Trust | None = None) -> list[Stage]:
-    """A `trust` is given where columns are close under L1. Only float64 can then rule out a hidden gap."""
+    """With a `trust`, every method runs in float64: for a lasso whose gap float32 cannot resolve."""
     costs = Costs(task)
     newton = _stage(costs, _NEWTON, False, 500)
     # Along a path, the other methods share enough to be worth their longer compilation sooner.
@@ -64,7 +66,7 @@ def stages_for(task: Task, settings: Settings, trust: Trust | None = None) -> li
     # A history shows one method, at one precision.
     stages = [last] if settings.history else [*stages, last]
     if trust is not None:
-        stages = [stage._replace(narrow=False, trust=trust) for stage in stages]
+        stages = [stage._replace(narrow=False, trust=trust, widens=False) for stage in stages]
         return list({stage.method: stage for stage in stages}.values())
     return stages
 
@@ -119,7 +121,8 @@ def _narrow_stages(costs: Costs, is_path: bool) -> list[Stage]:
         upgrade = costs.refresh(following) / costs.one_pass
         budget = max(upgrade, 10) * (3 if following.curvature == "full" else 1)
         trust = Trust.NEVER if has_hessian and not costs.lasso and upgrade <= 100 else Trust.IF_FENCED
-        stages.append(_stage(costs, method, True, budget, trust))
+        stage = _stage(costs, method, True, budget, trust)
+        stages.append(stage._replace(widens=costs.lasso and upgrade > 100))
     # With outliers a softmax takes many damped steps, which would cost far more on all rows.
     budget = 150 if costs.C > 1 and last.sample else 60
     return [*stages, _stage(costs, last, True, budget if has_hessian else math.inf)]

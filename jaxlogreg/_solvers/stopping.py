@@ -119,6 +119,7 @@ def _without_hessian(
     guessed = settled & (1e3 * decrement <= allowed) & (2 * trusted <= allowed)
     # A bound that is within reach is worth a few more steps before the next stage.
     margin = jnp.where(jnp.isfinite(trusted), 1e6, 1e3)
+    margin = jnp.where(levels[1] & (blur.dtype == jnp.float64), 1e12, margin)
     hands_on = settled & (margin * decrement <= allowed) & (limits.trust < Trust.IF_ROUNDING)
     # Once large terms cancel in the logits, the line search sees only their rounding.
     is_blurred = (blur > 100 * jnp.finfo(blur.dtype).eps ** 0.8) & (100 * decrement < blur)

@@ -7,9 +7,9 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 import jaxlogreg as jl
-from bench import stress
+from bench import datasets, stress
 from bench.hard_problems import Kind
-from jaxlogreg._solvers import plan
+from jaxlogreg._solvers import host, plan
 
 
 @pytest.fixture
@@ -109,11 +109,31 @@ def test_a_callers_penalty_bounds_the_gap_and_scales_the_steps():
     assert 0 < smoothed.objective - jl.fit(X, y, l1=1e-4).objective < 1e-8 * X.shape[1]
 
 
-def test_a_lasso_brings_back_coefficients_whose_rows_are_saturated(no_hessian):
-    rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(200, 10)), rng.random(200) < 0.5
-    X[:, :8] = np.arange(200)[:, None] == np.flatnonzero(y)[:8]
-    start = jl.Params(np.append(np.geomspace(20, 400, 8), [0, 0]), 0.0)
-    fit = jl.fit(X, y, l1=1e-3, init=start, max_steps=25)
+@pytest.fixture
+def methods_used(monkeypatch):
+    used, run = set(), host.Driver._run
+    monkeypatch.setattr(
+        host.Driver,
+        "_run",
+        lambda self, stage, *rest: (used.add(stage.method.curvature), run(self, stage, *rest)),
+    )
+    return used
+
+
+def test_rare_words_whose_rows_saturate_call_for_no_hessian(methods_used):
+    path = jl.sweep(*datasets.sms()[:2], l1=np.geomspace(0.1, 1e-4, 30), standardize=True)
+    assert path.converged.all()
+    assert methods_used == {"diagonal"}
+
+
+def test_nor_do_slopes_that_float32_blurs(methods_used):
+    rng, n = np.random.default_rng(0), 100_000
+    factors = [(np.minimum(rng.zipf(1.3, n), levels) - 1, levels) for levels in (10, 50, 300, 3000, 20_000)]
+    X = scipy.sparse.hstack([scipy.sparse.eye_array(size, format="csr")[level] for level, size in factors])
+    y = X @ rng.normal(size=X.shape[1]) + rng.logistic(size=n) > 0
+    fit = jl.fit(X, y, l1=1 / n)
     assert fit.converged
-    np.testing.assert_allclose(fit.objective, jl.fit(X, y, l1=1e-3, solver="newton").objective, rtol=1e-8)
+    assert methods_used == {"diagonal"}
+    slope = X.T @ (fit.predict_proba(X)[:, 1] - y)
+    np.testing.assert_allclose(slope[fit.coef != 0], -np.sign(fit.coef[fit.coef != 0]), atol=0.02)
+    assert abs(slope).max() < 1.02
