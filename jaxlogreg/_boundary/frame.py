@@ -92,6 +92,8 @@ class Frame:
                 yield few, self._block(few)
 
     def _block(self, names: list[str]) -> np.ndarray:
+        if self._is_pandas and len(names) == 1 and self.is_plain(names[0]):
+            return self._native.iloc[:, self.places[names[0]]].to_numpy()[None]
         if len(names) == 1:
             return numbers_of(names[0], self.series(names[0]), self._factors.get(names[0]))[None]
         if self._is_pandas:

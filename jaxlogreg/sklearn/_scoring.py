@@ -1,5 +1,7 @@
 """Held-out scores of many fits, by scikit-learn's names and signs."""
 
+import copy
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,13 +44,22 @@ def held_out_scores(
 def _one_by_one(
     scoring: Any, problem: Problem, rows: np.ndarray, theta: np.ndarray, metadata: Mapping[str, Any]
 ) -> Float[np.ndarray, "*batch"]:
-    scorer, X, y = get_scorer(scoring), problem.X[rows], problem.y[rows].astype(int)
+    fits, classes = theta.reshape(-1, *theta.shape[-2:]), problem.model.likelihood.classes
+    scorer, X, y = _scorer(scoring, classes), problem.X[rows], problem.y[rows].astype(int)
     metadata = {
         name: np.asarray(value)[rows] if np.shape(value)[:1] == problem.y.shape else value
         for name, value in metadata.items()
     }
-    fits, classes = theta.reshape(-1, *theta.shape[-2:]), problem.model.likelihood.classes
     return np.reshape([scorer(_estimator(fit, classes), X, y, **metadata) for fit in fits], theta.shape[:-2])
+
+
+def _scorer(scoring: Any, classes: int) -> Any:
+    """A fold may lack a class, so a metric that takes `labels` is told of all. No public call does this."""
+    scorer = get_scorer(scoring)
+    if hasattr(scorer, "_score_func") and "labels" in inspect.signature(scorer._score_func).parameters:
+        scorer = copy.copy(scorer)
+        scorer._kwargs = {"labels": np.arange(classes), **scorer._kwargs}
+    return scorer
 
 
 def _estimator(theta: np.ndarray, classes: int) -> LogisticRegression:

@@ -293,3 +293,14 @@ def test_labels_as_series(y, classes, fit):
     other = jl.fit(FRAME, y, l2=0.01)
     assert repr(other.classes.tolist()) == repr(classes)
     np.testing.assert_allclose(other.coef, fit.coef * (-1 if classes[0] == "yes" else 1), rtol=1e-6)
+
+
+def test_big_endian_columns_are_numbers_like_any_other():
+    values, y = np.random.default_rng(0).integers(9, size=(2, N)), np.arange(N) % 3 == 0
+    frames = (
+        pd.DataFrame(
+            {"a": values[0].astype(f"{end}f4"), "b": values[1].astype(f"{end}i2"), "c": ["u", "v"] * 30}
+        )
+        for end in "<>"
+    )
+    np.testing.assert_array_equal(*(jl.fit(frame, y, l2=0.1).coef for frame in frames))

@@ -192,3 +192,14 @@ def test_separation_warns_and_still_predicts():
 def test_bad_parameters(estimator, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(X, Y[2])
+
+
+@pytest.mark.parametrize("scoring", ["f1_macro", "d2_log_loss_score"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+def test_a_fold_that_lacks_a_class_is_scored_as_by_scikit_learn(scoring):
+    rng, y = np.random.default_rng(0), np.arange(60) % 3
+    X, test = rng.normal(size=(60, 2)) + 4 * y[:, None], np.array([0, 1, 3, 4, 6, 7])
+    folds = [(np.setdiff1d(np.arange(60), test + shift), test + shift) for shift in (0, 9)]
+    options = {"Cs": [1.0, 3.0], "cv": folds, "scoring": scoring, "use_legacy_attributes": False}
+    theirs = linear_model.LogisticRegressionCV(solver="newton-cholesky", tol=1e-10, **options).fit(X, y)
+    np.testing.assert_allclose(LogisticRegressionCV(**options).fit(X, y).scores_, theirs.scores_, atol=1e-5)
