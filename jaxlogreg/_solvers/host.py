@@ -22,7 +22,8 @@ from jaxlogreg._task import Settings, Solution, Status, Task, empty_solution
 
 # Float32 products resolve gaps down to about this.
 _NARROW_TOL = 1e-9
-_ROUGH_TOL = 1e-2
+# A start is worth no more than this, nor than so many passes with a Hessian.
+_ROUGH_TOL, _ROUGH_PASSES = 1e-2, 10
 # A zero whose slope is this share of its L1 strength may belong in the solution, as slopes are known to 1%.
 _ENTERING = 0.98
 _FEW_ROWS, _FEW_ENTRIES, _LITTLE_WORK = 1 << 16, 1 << 16, 2e8
@@ -84,7 +85,7 @@ class Driver:
             self._through(self.stages, index)
             return
         unsettled = self._through([stage for stage in self.stages if stage.narrow], index)
-        if len(unsettled):
+        if len(unsettled) and not self.rough:
             self._waiting.append(unsettled)
         self._measure_again(index[self.solution.status[index] == _CONVERGED])
 
@@ -155,7 +156,7 @@ class Driver:
             if stage.trust == Trust.IF_FENCED and stage.method.curvature != "full":
                 at_stake = (state.theta != 0) | (abs(state.gradient) > _ENTERING * members.lasso[:, None])
                 solution.at_stake[index[done]] = at_stake[done, :, 1 : solution.theta.shape[2]]
-        if stage.widens and (is_blurred := state.status == _STALLED).any():
+        if stage.widens and not self.rough and (is_blurred := state.status == _STALLED).any():
             self._blurred.append(index[is_blurred])
             done |= is_blurred
         return index[~(done | (state.status == _MAX_STEPS) | (state.status == _SEPARATED))]
@@ -163,6 +164,8 @@ class Driver:
     def _run(self, stage: Stage, members: Members, packed: Packed) -> None:
         """Step the members in `packed`, in place, until they end or have spent the stage's budget."""
         width = stage.width(self.together)
+        if self.rough and stage.method.curvature == "full":
+            stage = stage._replace(budget=_ROUGH_PASSES)
         while len(active := np.flatnonzero((packed.status == RUNNING) & (packed.passes < stage.budget))):
             chunks = [active[first : first + width] for first in range(0, len(active), width)]
             # Stragglers of several chunks are put together.
