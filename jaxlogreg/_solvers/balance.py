@@ -67,6 +67,8 @@ class _Margins:
             logs = logs + present[rows] @ matrix.with_values(part, np.log(sizes + (sizes == 0)))
             counts = counts + present[rows] @ matrix.with_values(part, 1.0 * (sizes > 0))
         self.scale = np.exp(logs / counts.clip(1))
+        # Centring each part first takes longer, but keeps the digits of a column that is far from zero.
+        self.is_far = (abs(self.X.centre) > 100 * self.scale[1:]).any()
         length = self._sizes(1 / self.scale)
         self.length = length + (length == 0)
 
@@ -74,9 +76,12 @@ class _Margins:
         return np.concatenate([abs(part) @ coef for _, part in self.X.parts()])[self.row, None]
 
     def of(self, direction: Direction) -> PerMargin:
-        logits = matrix.product(self.data.X, direction[:, 1:].T)[self.row]
-        logits += direction[:, 0] * self.data.fit_intercept - direction[:, 1:] @ self.X.centre
-        logits = np.c_[np.zeros(len(logits)), logits]
+        if self.is_far:
+            logits = np.concatenate([part @ direction.T for _, part in self.X.parts()])
+        else:
+            logits = matrix.product(self.data.X, direction[:, 1:].T)
+            logits += direction[:, 0] * self.data.fit_intercept - direction[:, 1:] @ self.X.centre
+        logits = np.c_[np.zeros(len(self.row)), logits[self.row]]
         return (logits[~self.is_other][:, None] - logits) / self.length
 
     def on_logits(self, amounts: PerMargin, sign: int) -> Float[Array, "K-1 n"]:
@@ -85,14 +90,17 @@ class _Margins:
 
     def transposed(self, pulls: PerMargin) -> Direction:
         rows = self.on_logits(pulls / self.length, -1)
+        if self.is_far:
+            return sum(rows[:, place] @ part for place, part in self.X.parts())
         total = rows.sum(1, keepdims=True)
         coef = matrix.transposed_product(self.data.X, rows) - total * self.X.centre
         return np.c_[total * self.data.fit_intercept, coef]
 
     def separates(self, direction: Direction) -> bool:
         size, moves = abs(direction).max(0), self.of(direction)
-        raw = (self._sizes(size) + abs(self.X.centre) @ size[1:]) / self.length
-        tie = 4 * rounding(raw, (size * self.scale).max(), self.data.dtype)
+        terms = self._sizes(size) / self.length
+        raw = terms + abs(self.X.centre) @ size[1:] / self.length
+        tie = 4 * rounding(raw, terms / 10 + moves.max(), self.data.dtype)
         return bool((moves >= -tie).all() and (moves > np.maximum(16 * tie, 0.25)).any())
 
 
@@ -102,8 +110,10 @@ class _LeastSquares:
     def __init__(self, margins: _Margins, pulls: PerMargin) -> None:
         self.margins, X = margins, margins.data.X
         forces = margins.on_logits(pulls / margins.length, 1)
-        size = np.c_[np.ones(len(forces)), np.hypot(*column_moments(X, forces)) + abs(margins.X.centre)]
-        self.noise = 4 * _EPS * forces.sum(1, keepdims=True) * (size + (size == 0))
+        (mean, spread), centre = column_moments(X, forces), margins.X.centre
+        size = np.hypot(mean - centre, spread) + (0 if margins.is_far else abs(centre))
+        size = np.c_[np.ones(len(forces)), size]
+        self.noise = 4 * _EPS * forces.sum(1, keepdims=True) * np.where(size > 0, size, margins.scale)
         self.weight = margins.on_logits(pulls / margins.length**2, 1)
         self.total = self.weight.sum(1, keepdims=True)
 

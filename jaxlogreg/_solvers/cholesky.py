@@ -26,10 +26,11 @@ class Factor(NamedTuple):
         """The solution, and whether some direction has less curvature of its own than the damping gave it."""
         # One step of inverse iteration from a fixed, patternless vector finds the smallest eigenvalue.
         probe = patternless(len(vector)).astype(vector.dtype)
-        solution, weakest = jax.scipy.linalg.cho_solve(
-            (self.lower, True), jnp.stack([self.scale * vector, probe], 1)
-        ).T
-        return self.scale * solution, (probe * weakest).sum() < 3 * self.damping * (weakest**2).sum()
+        vectors = jnp.stack([self.scale * vector, probe], 1)
+        solved = jax.scipy.linalg.cho_solve((self.lower, True), vectors)
+        # It blurs eigenvalues that are close, so float64, which can afford to, leaves a wide margin.
+        weak = (100 if vector.dtype == np.float64 else 3) * self.damping
+        return self.scale * solved[:, 0], ((vectors * solved).sum(0) < weak * (solved**2).sum(0)).any()
 
 
 def factorize(hessian: Float[jax.Array, "m m"]) -> Factor:

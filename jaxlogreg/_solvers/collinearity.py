@@ -104,7 +104,8 @@ class Columns:
         shares = task.model.likelihood.shares(self.y)
         misfit = 1 if task.model.is_custom else (shares * (1 - host_proba(self.task, self.theta))).sum(1)
         influence = self.weight * (misfit + 1e-12)
-        whitening, inverse, ridge = self._whitening(np.sqrt(influence)[:, None])
+        means, rest, basis = self._factor(influence)
+        whitening, inverse, ridge = self._whitening(means, rest, basis)
         X = self._in_place_of_columns(whitening[:, 1:])
         start, places = self.theta.copy(), np.append(0, 1 + columns)
         start[:, 0] += start[:, 1 + columns] @ self.centre
@@ -124,7 +125,9 @@ class Columns:
         magnitude = np.hypot(*column_moments(task.X, influence[None]))
         blur = influence.sum() * ((_EPS / 2 * theta[:, 1:] * magnitude) ** 2).sum()
         allowed = max(tol, FINEST_TOL) * abs(solution.objective[0])
-        if solution.status[0] == Status.CONVERGED and faint + blur > allowed:
+        if solution.status[0] == Status.CONVERGED and (
+            faint + blur > allowed or self._hides_directions(basis.shape[1])
+        ):
             solution.status[0] = Status.STALLED
         return solution
 
@@ -141,18 +144,28 @@ class Columns:
             X[rows, self.columns] = part @ mixtures
         return X
 
-    def _whitening(self, root: Float[Array, "n 1"]) -> tuple[Array, Array, Array]:
-        """The map from new coordinates to the centred ones and its inverse, both with the intercept first,
-        and the new coordinates' L2 strengths. `root` is the square root of each row's weight."""
-        ridge = self.ridge[self.columns]
+    def _factor(self, weight: Float[Array, " n"]) -> tuple[Array, Array, Array]:
+        """By a weighted QR: the intercept's share of each column, the triangle of what it leaves, and a basis
+        that whitens that, less the directions that are only rounding."""
+        ridge, root = self.ridge[self.columns], np.sqrt(weight)[:, None]
         triangle: Array = np.diag(np.sqrt(np.append(0 if self.task.model.fit_intercept else 1, ridge)))
         for rows, part in self.centred.parts():
             part = (part.toarray() if matrix.is_sparse(part) else part) * root[rows]
             triangle = np.linalg.qr(np.concatenate([triangle, part]), "r")
-        # The first row is the intercept's share of each column, and the rest is what the intercept leaves.
         means, rest = triangle[0, 1:] / triangle[0, 0], triangle[1:, 1:]
         centred, shift = np.linalg.norm(triangle[:, 1:], axis=0), np.linalg.norm(root) * abs(self.centre)
-        basis = split_by_rank(rest, rounding(shift, centred)[None]).whitening
+        return means, rest, split_by_rank(rest, rounding(shift, centred)[None]).whitening
+
+    def _hides_directions(self, rank: int) -> bool:
+        """Whether a difference between columns passed for rounding because only light rows show it."""
+        even = (self.weight > 0) / np.count_nonzero(self.weight)
+        is_uneven = (self.weight < 1e-3 * even).any()
+        return rank < len(self.columns) and is_uneven and rank < self._factor(even)[2].shape[1]
+
+    def _whitening(self, means: Array, rest: Array, basis: Array) -> tuple[Array, Array, Array]:
+        """The map from new coordinates to the centred ones and its inverse, both with the intercept first,
+        and the new coordinates' L2 strengths."""
+        ridge = self.ridge[self.columns]
         # One more rotation makes the L2 penalty a sum over coordinates again.
         _, strengths, rotation = np.linalg.svd(np.sqrt(ridge)[:, None] * basis, full_matrices=False)
         basis = pad_to(basis @ rotation.T, len(ridge))

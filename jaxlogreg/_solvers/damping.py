@@ -5,6 +5,8 @@ nearly every step does, and shortening the whole step gains little. So the next 
 probability to be at least some floor, which shortens the step only where it moves such rows.
 """
 
+import math
+
 import jax.numpy as jnp
 
 from jaxlogreg._arrays import Array
@@ -20,4 +22,6 @@ def next_floor(last: State, state: State, accepted: Array, decrement: Array) -> 
     raised = jnp.maximum(2 * last.floor * last.rate / state.rate, 0.7 * jnp.minimum(promise, value))
     floor = jnp.where(promise > 1e-4 * value, raised, last.floor)
     floor = jnp.where(accepted, last.floor / 4 * (decrement > 1e-6 * value), floor)
-    return jnp.where(floor > _LEAST, jnp.minimum(floor, _MOST), 0).astype(last.floor.dtype)
+    # From a start that is worse than guessing, the logits have to move far.
+    is_near = value < math.log(len(state.theta))
+    return jnp.where(is_near & (floor > _LEAST), jnp.minimum(floor, _MOST), 0).astype(last.floor.dtype)

@@ -98,7 +98,7 @@ def _streamed_stage(costs: Costs) -> Stage:
 def _methods(costs: Costs, is_path: bool) -> list[Method]:
     """The models of curvature that suit X in memory, from cheap to dear."""
     rows = max(max(32 * costs.p, 1024) * min(costs.C, 4) ** 0.5, costs.spare_rows())
-    full = Method("full", costs.sample(rows), _pairs(costs, "full"), shares=True)
+    full = Method("full", costs.sample(rows), _pairs(costs, "full"), shares=True, damps=True)
     by_class = Method("classes", costs.sample(max(4 * costs.p, 1024)), _pairs(costs, "classes"))
     has_hessian = costs.size <= _MOST_AUTOMATIC_PARAMETERS and costs.refresh(_NEWTON) <= _AFFORDABLE
     methods = [full] if has_hessian else []

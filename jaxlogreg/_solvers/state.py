@@ -26,6 +26,8 @@ class Method:
     exact: bool = False
     # Whether members with close logits share one Hessian.
     shares: bool = False
+    # Whether a softmax gets `damping`. Exact Newton ends sooner without.
+    damps: bool = False
 
 
 class Trust(enum.IntEnum):

@@ -32,7 +32,7 @@ class _Batch(NamedTuple):
 
     @property
     def damps(self) -> bool:
-        return self.method.curvature == "full" and self.objective.model.has_gauge
+        return self.method.damps and self.objective.model.has_gauge
 
     def trials(self, state: State) -> Array:
         walls = None if self.method.curvature == "full" else self.members.lasso

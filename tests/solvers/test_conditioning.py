@@ -110,3 +110,11 @@ def test_a_large_lasso_sees_what_nearly_equal_free_columns_hide(density):
 def test_a_coefficient_within_rounding_of_zero_does_not_end_a_lasso():
     kinds = stress.SUITES["small"].kinds
     assert [outcome for _, outcome, _ in stress.outcomes(stress.Suite(kinds, 1), [163])] == ["converged"]
+
+
+@pytest.mark.parametrize(("seed", "outcome"), [(700_753, "converged"), (700_969, "unconverged")])
+@pytest.mark.filterwarnings("ignore::jaxlogreg.ConvergenceWarning")
+def test_a_difference_between_columns_that_only_faint_rows_show_hides_no_gap(seed, outcome):
+    """The rows are saturated in the first problem, and 1e24 times lighter than others in the second."""
+    ((case, fit),) = stress.single(make_case(Kind(classes=3), seed))
+    assert stress.judge(case, fit, 1e-8) == outcome

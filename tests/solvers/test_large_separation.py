@@ -90,3 +90,10 @@ def test_a_stream_gets_the_same_proofs(without_the_cone):
     assert jl.sweep(chunks).status == jl.Status.SEPARATED
     y[1] = 0
     assert jl.sweep(chunks, solver="lbfgs").converged
+
+
+@pytest.mark.parametrize("seed", [701_032, 700_208])
+def test_a_proof_keeps_the_digits_of_columns_far_from_zero(without_the_cone, seed):
+    ((case, fit),) = stress.single(make_case(Kind(), seed))
+    assert "offsets" in case.traits
+    assert stress.judge(case, fit, 1e-8) == "separated"
