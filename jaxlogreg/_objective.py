@@ -153,7 +153,9 @@ class Objective:
         logits = logits if rows.offset is None else logits + rows.offset
         if self.floor is not None:
             lowest = jnp.log(self.floor / theta.shape[1]).astype(logits.dtype)[:, None, None]
-            logits = jnp.maximum(logits, logits.max(1, keepdims=True) + lowest)
+            gap = logits.max(1, keepdims=True) - logits
+            # An outlier may move in proportion to how far out it is.
+            logits = jnp.maximum(-gap, lowest - 2 * jnp.log1p(gap / 30))
         lanes = [
             lanes[0] if len(lanes) == 1 else lanes[lane]
             for lanes in (rows.y.astype(logits.dtype), rows.weight)

@@ -9,6 +9,7 @@ import pytest
 
 from bench.datasets import MissingData
 from jaxlogreg._design import device
+from jaxlogreg._solvers import host
 
 os.environ.setdefault("JAXLOGREG_DATA", str(Path(__file__).parents[2] / "shared" / "data"))
 
@@ -51,3 +52,16 @@ pytest_runtest_setup = pytest_runtest_call
 def pytest_xdist_auto_num_workers(config):
     """Workers take seconds to start, so only the whole suite gets them."""
     return 0 if config.option.file_or_dir else None
+
+
+@pytest.fixture
+def stages_run(monkeypatch):
+    """The stages that host calls go through, in order."""
+    stages, run = [], host.Driver._run
+
+    def recorded(driver, stage, *rest):
+        stages.append(stage)
+        run(driver, stage, *rest)
+
+    monkeypatch.setattr(host.Driver, "_run", recorded)
+    return stages

@@ -135,10 +135,16 @@ def _direction(rows: Array, noise: Array, whitening: Array, belongs: Array) -> F
             return None
         direction, logits = step @ whitening.T, white @ step.T @ signs.T
         margins = logits[everyone, own, None] - logits
-        worst, other = divmod(int(margins.argmin()), classes)
-        if margins[worst, other] >= -2 * (abs(direction) @ largest_noise).max():
-            return direction
-        binding.add(np.outer(signs[own[worst]] - signs[other], white[worst]).ravel())
+        tie = 2 * (abs(direction) @ largest_noise).max()
+        while True:
+            worst, other = divmod(int(margins.argmin()), classes)
+            if margins[worst, other] >= -tie:
+                return direction
+            margin = np.outer(signs[own[worst]] - signs[other], white[worst]).ravel()
+            if margins[worst, other] < -binding.blur(margin) * np.linalg.norm(step):
+                break
+            margins[worst, other] = 0
+        binding.add(margin)
     raise Undecided
 
 
@@ -153,6 +159,13 @@ class _Binding:
         # Multipliers are huge where the classes barely overlap, so a sum with them would lose the answer.
         free = self.q[:, len(self.multipliers) :]
         return free @ (self.total @ free)
+
+    def blur(self, margin: Array) -> float:
+        """The rounding in a margin along a unit direction, which is large if the held ones nearly repeat."""
+        if not (count := len(self.multipliers)):
+            return 0
+        parts = scipy.linalg.lapack.dtrtrs(self.r[:count], margin @ self.q[:, :count])[0]
+        return float(np.finfo(float).eps * abs(parts).sum())
 
     def add(self, margin: Array) -> None:
         """Hold one more margin, and release those that then no longer bind."""

@@ -9,7 +9,7 @@ from jax.experimental.sparse import BCOO
 import jaxlogreg as jl
 from bench import datasets, stress
 from bench.hard_problems import Kind
-from jaxlogreg._solvers import host, plan
+from jaxlogreg._solvers import plan
 
 
 @pytest.fixture
@@ -109,31 +109,20 @@ def test_a_callers_penalty_bounds_the_gap_and_scales_the_steps():
     assert 0 < smoothed.objective - jl.fit(X, y, l1=1e-4).objective < 1e-8 * X.shape[1]
 
 
-@pytest.fixture
-def methods_used(monkeypatch):
-    used, run = set(), host.Driver._run
-    monkeypatch.setattr(
-        host.Driver,
-        "_run",
-        lambda self, stage, *rest: (used.add(stage.method.curvature), run(self, stage, *rest)),
-    )
-    return used
-
-
-def test_rare_words_whose_rows_saturate_call_for_no_hessian(methods_used):
+def test_rare_words_whose_rows_saturate_call_for_no_hessian(stages_run):
     path = jl.sweep(*datasets.sms()[:2], l1=np.geomspace(0.1, 1e-4, 30), standardize=True)
     assert path.converged.all()
-    assert methods_used == {"diagonal"}
+    assert {stage.method.curvature for stage in stages_run} == {"diagonal"}
 
 
-def test_nor_do_slopes_that_float32_blurs(methods_used):
+def test_nor_do_slopes_that_float32_blurs(stages_run):
     rng, n = np.random.default_rng(0), 100_000
     factors = [(np.minimum(rng.zipf(1.3, n), levels) - 1, levels) for levels in (10, 50, 300, 3000, 20_000)]
     X = scipy.sparse.hstack([scipy.sparse.eye_array(size, format="csr")[level] for level, size in factors])
     y = X @ rng.normal(size=X.shape[1]) + rng.logistic(size=n) > 0
     fit = jl.fit(X, y, l1=1 / n)
     assert fit.converged
-    assert methods_used == {"diagonal"}
+    assert {stage.method.curvature for stage in stages_run} == {"diagonal"}
     slope = X.T @ (fit.predict_proba(X)[:, 1] - y)
     np.testing.assert_allclose(slope[fit.coef != 0], -np.sign(fit.coef[fit.coef != 0]), atol=0.02)
     assert abs(slope).max() < 1.02

@@ -213,3 +213,9 @@ def test_the_exact_test_agrees_with_a_linear_program(kind):
         expected = reference.is_separated(case)
         assert is_separated(rows) == expected, seed
         assert expected or not len(lone_causes(rows)), seed
+
+
+def test_ties_on_nearly_collinear_columns_are_not_broken_by_our_own_rounding():
+    case = make_case(Kind(fit_intercept=False), 802_980)
+    assert reference.is_separated(case)
+    assert is_separated(labelled(case.X, case.y, fit_intercept=False))

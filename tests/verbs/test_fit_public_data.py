@@ -32,10 +32,11 @@ def test_published_fits_are_matched_to_their_last_digit(name, decimals):
     assert 2 * len(X) * fit.objective == pytest.approx(published["deviance"], abs=0.005)
 
 
-def test_outliers_and_rare_classes_take_a_softmax_few_steps():
+def test_outliers_and_rare_classes_leave_a_softmax_on_sampled_hessians(stages_run):
     """Undamped, nearly every step throws some of Shuttle's rows across a boundary, and is cut short."""
     X, y = datasets.shuttle()[:2]
-    fit = jl.fit(X, y, l2=1e-3, max_steps=42)
+    fit = jl.fit(X, y, l2=1e-3)
     assert fit.converged
+    assert [stage.method.exact for stage in stages_run] == [False]
     slope = X.T @ (fit.predict_proba(X) - np.eye(7)[y]) / len(y) + 2e-3 * fit.coef
     np.testing.assert_allclose(slope / X.std(0)[:, None], 0, atol=1e-6)
