@@ -7,6 +7,7 @@ from scipy import special
 
 import jaxlogreg as jl
 from bench import stress
+from bench.hard_problems import Kind, make_case
 
 
 @pytest.fixture
